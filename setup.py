@@ -1,0 +1,41 @@
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+# Floors are versions that the tests have passed on; constraints.txt holds the exact set.
+CORE = [
+    "torch>=2.13",
+    "transformers>=5.27.1",
+    "datasets>=5.2",
+    "accelerate>=1.16",
+    "peft>=0.22",
+    "evaluate>=0.4.6",
+    "safetensors>=0.8",
+    "huggingface_hub>=2.9",
+    "scikit-learn>=1.9",
+    "pandas>=3.1",
+    "openpyxl>=3.1",
+    "sentencepiece>=0.2",
+]
+EXTRAS = {
+    "media": ["av>=18"],
+    "quantization": ["bitsandbytes>=0.51"],
+}
+EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
+EXTRAS["dev"] = [*EXTRAS["all"], "pytest>=9", "pytest-xdist>=3.9", "ruff>=0.17", "mypy>=2.5"]
+
+setup(
+    name="mvfa",
+    version="0.1.0",
+    description="Multimodal sentiment analysis and emotion recognition with small adapters for frozen LLMs",
+    long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.11",
+    package_dir={"": "src"},
+    packages=find_packages("src"),
+    package_data={"mvfa": ["py.typed", "**/*.toml", "**/*.jinja"]},
+    install_requires=CORE,
+    extras_require=EXTRAS,
+    entry_points={"console_scripts": ["mvfa = mvfa_cli:main"]},
+)

@@ -1,0 +1,1 @@
+"""Multimodal sentiment analysis and emotion recognition with small adapters for frozen LLMs."""

@@ -1,0 +1,25 @@
+"""Writing files so that they appear whole or not at all."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+
+@contextmanager
+def staged_folder(folder: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a scratch folder whose files move into `folder` once the block has ended without an error."""
+    target = Path(folder)
+    target.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=target, prefix=".partial-") as scratch:
+        yield Path(scratch)
+        for file in sorted(Path(scratch).iterdir()):
+            file.replace(target / file.name)
+
+
+@contextmanager
+def staged_file(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` once the block has ended without an error."""
+    with staged_folder(Path(path).parent) as scratch:
+        yield scratch / Path(path).name

@@ -1,0 +1,54 @@
+"""The row that every reader produces and every processor takes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """What one speaker said."""
+
+    text: str
+    speaker: str = ""
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Utterance:
+    """One row of data. An empty string or `None` means that the row lacks the field.
+
+    Attributes:
+        label: A class name or a score.
+        split: The split that the row stands in. Dialogue ids are local to it.
+        turn: Orders the rows of a dialogue. Without it `start` does, and without both, row order.
+        context: Earlier turns that have no row of their own, oldest first.
+        streams: Features by modality, each (frames, width) and possibly a read-only view of a memory-mapped file.
+            Non-finite values are missing values. A stream that the row lacks has no entry.
+        feature_names: For a stream given as `<stream>.<name>` columns, the name of each of its values.
+        media: By modality, the absolute path of a media file that has yet to become features.
+        start, end: The part of the media to use, in seconds.
+        channel: The audio channel to use, counted from 0. `None` mixes them.
+        face: The face to follow, counted from 0 at the left. `None` takes the most prominent one.
+        notes: What was irregular about the row. They become the `status` of its prediction.
+        origin: Where the row came from, for messages: `"train.csv, row 12"`.
+    """
+
+    id: str
+    text: str = ""
+    label: str | float | None = None
+    speaker: str = ""
+    dialogue: str = ""
+    group: str = ""
+    split: str = ""
+    turn: float | None = None
+    context: tuple[Turn, ...] = ()
+    streams: Mapping[str, np.ndarray] = field(default_factory=dict)
+    feature_names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    media: Mapping[str, str] = field(default_factory=dict)
+    start: float | None = None
+    end: float | None = None
+    channel: int | None = None
+    face: int | None = None
+    notes: tuple[str, ...] = ()
+    origin: str = ""
