@@ -1,0 +1,95 @@
+"""Writing tables whose texts stay texts in a spreadsheet."""
+
+import json
+import math
+import os
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mvfa.files import staged_file
+
+# A text that already looks guarded gets one more apostrophe, so that reading can always take one off.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
+_NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9a-fA-F]{4}_)")
+_XLSX_CELL = 32_767
+
+
+def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Write `frame` in the format of the path's suffix, whole or not at all.
+
+    In CSV and TSV, a text that a spreadsheet would run as a formula gets a leading `'`, which mvfa's reader removes.
+    """
+    check_table_path(path)
+    with staged_file(path) as scratch:
+        _WRITERS[Path(path).suffix.lower()](frame, scratch)
+
+
+def check_table_path(path: str | os.PathLike[str]) -> None:
+    """Refuse a path that `write_table` would refuse, before any work is spent on its content."""
+    if Path(path).suffix.lower() not in _WRITERS:
+        raise ValueError(f"Cannot write a table to {path}: the name must end in one of {', '.join(_WRITERS)}.")
+
+
+def guard(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
+
+
+def unguard(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def _write_delimited(frame: pd.DataFrame, path: Path, separator: str) -> None:
+    frame = frame.rename(columns=guard)
+    for name in frame.select_dtypes(exclude=["number", "bool"]):
+        frame[name] = pd.Series(map(guard, frame[name]), index=frame.index, dtype=object)
+    # With CRLF as the line end, a cell that holds either character is quoted.
+    frame.to_csv(path, sep=separator, index=False, lineterminator="\r\n")
+
+
+def _plain_rows(frame: pd.DataFrame) -> list[dict[Any, Any]]:
+    """Return rows of Python values, with `None` for those that neither JSON nor xlsx can hold."""
+    frame = frame.astype(dict.fromkeys(frame.select_dtypes("float32"), str)).astype(
+        dict.fromkeys(frame.select_dtypes("float32"), float)  # Through text, so that 0.1 stays 0.1.
+    )
+    rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    return [{k: None if isinstance(v, float) and math.isinf(v) else v for k, v in row.items()} for row in rows]
+
+
+def _write_json(frame: pd.DataFrame, path: Path, lines: bool) -> None:
+    # pandas' own writer rounds floats.
+    rows = [json.dumps(row, ensure_ascii=False, default=lambda value: value.tolist()) for row in _plain_rows(frame)]
+    text = "".join(f"{row}\n" for row in rows) if lines else "[\n" + ",\n".join(rows) + "\n]\n"
+    path.write_text(text, encoding="utf-8")
+
+
+def _write_xlsx(frame: pd.DataFrame, path: Path) -> None:
+    from openpyxl import Workbook
+
+    workbook = Workbook()
+    for number, row in enumerate([frame.columns, *(row.values() for row in _plain_rows(frame))], 1):
+        for position, value in enumerate(row, 1):
+            cell = workbook.active.cell(number, position)
+            if not isinstance(value, str):
+                cell.value = value
+                continue
+            text = _NOT_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
+            if len(text) > _XLSX_CELL:
+                raise ValueError(f"{path.name}, row {number}: a text is too long for an xlsx cell. Write a .csv.")
+            cell.value, cell.data_type = text, "s"
+    workbook.save(path)
+
+
+_WRITERS: dict[str, Callable[[pd.DataFrame, Path], None]] = {
+    ".csv": partial(_write_delimited, separator=","),
+    ".tsv": partial(_write_delimited, separator="\t"),
+    ".jsonl": partial(_write_json, lines=True),
+    ".json": partial(_write_json, lines=False),
+    ".parquet": lambda frame, path: frame.to_parquet(path, index=False),
+    ".xlsx": _write_xlsx,
+}
