@@ -1,0 +1,189 @@
+"""Sound and pictures from a local file, a piece at a time."""
+
+import math
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mvfa.media.cache import once_per_file
+from mvfa.media.requirements import av
+
+SAMPLE_RATE = 16_000
+MAX_CLIP_SECONDS = 600
+MAX_PIXELS = 8192 * 4320
+PICTURE_SIDE = 1280
+
+# Playlists and other formats that name further files or URLs are left out, whatever the file's suffix says.
+_OPEN_OPTIONS = {
+    "protocol_whitelist": "file",
+    "format_whitelist": "aac,aiff,asf,avi,flac,flv,matroska,mov,mp3,mpeg,mpegts,ogg,srt,w64,wav,webvtt",
+}
+_SEEK_PAST_SECONDS = 8  # for a shorter way, decoding on is cheaper than going back to a key frame
+
+
+class MediaError(ValueError):
+    """A fault of one clip. The message is short enough for a row's status."""
+
+
+def check_file(path: Path) -> None:
+    if not os.path.isfile(path):  # noqa: PTH113 (`Path.is_file` raises for a name that is too long)
+        raise MediaError("file not found")
+    if not path.stat().st_size:
+        raise MediaError("empty file")
+
+
+@contextmanager
+def open_file(path: Path) -> Iterator[Any]:
+    """Yield the file's PyAV container. Whatever goes wrong in reading it becomes a `MediaError`."""
+    try:
+        check_file(path)
+        with av.open(f"file:{path}", container_options=_OPEN_OPTIONS, metadata_errors="replace") as container:
+            yield container
+    except MediaError:
+        raise
+    except (av.FFmpegError, OSError, ValueError) as error:
+        raise MediaError(f"unreadable file ({getattr(error, 'strerror', error)})") from error
+
+
+def mix(block: np.ndarray) -> np.ndarray:
+    """(samples, channels) to mono. Surround sound has its speech in the centre, which a plain mean would fade."""
+    return block[:, 2] + block[:, :2].mean(axis=1) if block.shape[1] in (6, 8) else block.mean(axis=1)
+
+
+class Clip:
+    """The part of a media file from `start` to `end`, in seconds. `notes` gathers what reading found irregular."""
+
+    def __init__(self, path: str | Path, start: float | None = None, end: float | None = None) -> None:
+        self.path = Path(path)
+        self.start = max(start or 0.0, 0.0)
+        self.end = math.inf if end is None else end
+        self.notes: set[str] = set()
+
+    @cached_property
+    def seconds(self) -> float:
+        check_file(self.path)
+        return min(self.end, _duration(self.path)) - self.start
+
+    def sound(self, channel: int | None = None) -> np.ndarray:
+        """The clip as 16 kHz mono samples."""
+        self._check_length()
+        pieces, count = [], 0
+        for block in self.blocks():
+            if channel is not None and not 0 <= channel < block.shape[1]:
+                raise MediaError(f"no channel {channel}")
+            pieces.append(mix(block) if channel is None else block[:, channel])
+            count += len(block)
+            self._check_length(count / SAMPLE_RATE)  # headers can understate
+        if not pieces:
+            raise MediaError("no readable sound")
+        samples = np.nan_to_num(np.concatenate(pieces), posinf=0, neginf=0)
+        if np.ptp(samples) < 2e-4:
+            raise MediaError("silent")
+        return samples
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """Yield the sound in consecutive blocks of (samples, channels) at 16 kHz."""
+        with open_file(self.path) as container:
+            if not container.streams.audio:
+                raise MediaError("no audio track")
+            stream, origin = container.streams.audio[0], _origin(container)
+            if self.start > 1:  # a decoder needs a run-up
+                container.seek(int((origin + self.start - 1) / stream.time_base), stream=stream)
+            resampler = av.AudioResampler("flt", rate=SAMPLE_RATE)
+            first = round(self.start * SAMPLE_RATE)
+            # Codecs pad their last frame, so an `end` at the file's end must mean the same as none.
+            to_the_end = self.end == math.inf or abs(self.end - _duration(self.path)) < 1e-3
+            last = sys.maxsize if to_the_end else round(self.end * SAMPLE_RATE)
+            position = None
+            for frame in _resampled(self._decode(container, stream), resampler):
+                block = frame.to_ndarray().reshape(frame.samples, -1)
+                stated = round(((frame.time or 0) - origin) * SAMPLE_RATE)
+                position = min(stated, first) if position is None else position
+                # A late start or a dropout is silence, so that times match the pictures and subtitles.
+                if stated - position > SAMPLE_RATE // 10:
+                    for gap in range(max(position, first), min(stated, last), SAMPLE_RATE):
+                        yield np.zeros((min(SAMPLE_RATE, min(stated, last) - gap), block.shape[1]), np.float32)
+                    position = stated
+                if len(wanted := block[max(first - position, 0) : max(last - position, 0)]):
+                    yield wanted
+                position += len(block)
+                if position >= last:
+                    return
+
+    def pictures(self, fps: float, most: int) -> Iterator[np.ndarray]:
+        """Yield upright RGB pictures, (height, width, 3), at evenly spaced times over the whole clip."""
+        self._check_length()
+        count = min(math.ceil(self.seconds * fps), most)
+        with open_file(self.path) as container:
+            cover = av.stream.Disposition.attached_pic
+            stream = next((stream for stream in container.streams.video if not stream.disposition & cover), None)
+            if stream is None:
+                raise MediaError("no video track")
+            if stream.codec_context is None:
+                raise MediaError("unknown video codec")
+            if stream.width * stream.height > MAX_PIXELS:
+                raise MediaError("video larger than 8K")
+            stream.thread_type = "AUTO"
+            stream.codec_context.skip_frame = "NONREF"  # frames that no other depends on; a neighbour stands in
+            stream.codec_context.options = {"max_pixels": str(2 * MAX_PIXELS)}
+            reformatter = av.video.reformatter.VideoReformatter()
+            frames = (frame for frame in self._decode(container, stream) if frame.time is not None)
+            shown, coming, reached = None, None, _origin(container)
+            for time in reached + self.start + (np.arange(count) + 0.5) * self.seconds / count:
+                if time - reached > _SEEK_PAST_SECONDS:
+                    container.seek(int(time / stream.time_base), stream=stream)
+                    frames = (frame for frame in self._decode(container, stream) if frame.time is not None)
+                    coming = None
+                coming = coming or next(frames, None)
+                while coming is not None and (shown is None or coming.time <= time):
+                    shown, coming = coming, next(frames, None)
+                if shown is None:
+                    raise MediaError("no readable picture")
+                reached = time
+                width = shown.width * float(stream.sample_aspect_ratio or 1)
+                scale = min(1, PICTURE_SIDE / max(width, shown.height))
+                size = max(round(width * scale), 2), max(round(shown.height * scale), 2)
+                picture = reformatter.reformat(shown, *size, "rgb24", interpolation="AREA").to_ndarray()
+                yield np.rot90(picture, round(shown.rotation / 90))
+
+    def _decode(self, container: Any, stream: Any) -> Iterator[Any]:
+        for packet in container.demux(stream):
+            try:
+                yield from packet.decode()
+            except av.InvalidDataError:
+                self.notes.add("damaged file")
+
+    def _check_length(self, seconds: float | None = None) -> None:
+        seconds = self.seconds if seconds is None else seconds
+        if seconds <= 0:
+            raise MediaError("zero-length clip")
+        if seconds > MAX_CLIP_SECONDS:
+            raise MediaError(f"clip longer than {MAX_CLIP_SECONDS // 60} minutes")
+        if seconds > 60:
+            self.notes.add("long clip")
+
+
+@once_per_file
+def _duration(path: Path) -> float:
+    with open_file(path) as container:
+        # Browsers record without stating a duration, and that of bare MP3 or AAC may be a guess from the bit rate.
+        if container.duration is not None and container.format.name not in ("aac", "mp3"):
+            return container.duration / av.time_base
+        ends = ((p.pts + (p.duration or 0)) * p.time_base for p in container.demux() if p.pts is not None)
+        return float(max(ends, default=0)) - _origin(container)
+
+
+def _origin(container: Any) -> float:
+    return (container.start_time or 0) / av.time_base
+
+
+def _resampled(frames: Iterable[Any], resampler: Any) -> Iterator[Any]:
+    for frame in frames:
+        yield from resampler.resample(frame)
+    yield from resampler.resample(None)

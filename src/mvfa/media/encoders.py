@@ -1,0 +1,150 @@
+"""Pretrained models that turn sound and face crops into features, and speech into text."""
+
+import inspect
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+from transformers import AutoFeatureExtractor, AutoImageProcessor, AutoModel, AutoModelForSpeechSeq2Seq, AutoProcessor
+
+from mvfa.media.decoding import SAMPLE_RATE
+from mvfa.media.recipe import FeatureRecipe
+
+WINDOW = 30 * SAMPLE_RATE  # the most that Whisper takes at once; it bounds the other encoders' attention too
+
+
+def fastest_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 on a processor that has instructions for it, otherwise float32."""
+    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def _load(auto_class: Any, name: str, revision: str | None, device: torch.device) -> Any:
+    return auto_class.from_pretrained(name, revision=revision, dtype=fastest_dtype(device), trust_remote_code=False)
+
+
+def _batches(items: Sequence[Any], size: int) -> Iterator[list[Any]]:
+    return (list(items[start : start + size]) for start in range(0, len(items), size))
+
+
+def _checked(features: torch.Tensor, model: Any) -> np.ndarray:
+    if not features.numel() or not features.isfinite().all():
+        raise ValueError(f"The encoder {model.config.name_or_path} gave empty or non-finite features.")
+    return features.float().cpu().numpy()
+
+
+class AudioEncoder:
+    """One block's output, averaged over frames of `audio_frame_ms`. Later blocks are never run."""
+
+    def __init__(self, recipe: FeatureRecipe, device: torch.device) -> None:
+        name, revision = recipe.audio_encoder, recipe.audio_revision
+        model = _load(AutoModel, name, revision, device)
+        self.is_whisper = model.config.model_type == "whisper"
+        if not self.is_whisper and not (
+            model.main_input_name == "input_values" and hasattr(model, "feature_projection")
+        ):
+            raise ValueError(f"The audio_encoder {name} is neither a Whisper nor a wav2vec2-like model.")
+        encoder, depth = model.encoder, len(model.encoder.layers)
+        layer = recipe.audio_layer or math.ceil(depth / 2)
+        if layer > depth:
+            raise ValueError(f"audio_layer is {layer}, but {name} has {depth} blocks.")
+        encoder.layers = encoder.layers[:layer]
+        if self.is_whisper:
+            encoder.layer_norm = nn.Identity()  # it is fitted to the last block
+        self.model = (encoder if self.is_whisper else model).to(device)
+        self.preprocess = AutoFeatureExtractor.from_pretrained(name, revision=revision, trust_remote_code=False)
+        self.frame = recipe.audio_frame_ms * SAMPLE_RATE // 1000
+
+    def __call__(self, sounds: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Give (frames, width) for each sound. Only windows of one length share a batch, so none pads another."""
+        step = WINDOW // self.frame * self.frame
+        windows = [[sound[start : start + step] for start in range(0, len(sound), step)] for sound in sounds]
+        by_frames = defaultdict(list)
+        for clip, pieces in enumerate(windows):
+            for index, piece in enumerate(pieces):
+                by_frames[math.ceil(len(piece) / self.frame)].append((clip, index))
+        for frames, places in by_frames.items():
+            for batch in _batches(places, max(1, WINDOW // 2 // (frames * self.frame))):
+                encoded = self._encode([windows[clip][index] for clip, index in batch], frames)
+                for (clip, index), features in zip(batch, encoded, strict=True):
+                    windows[clip][index] = features
+        return [np.concatenate(pieces) for pieces in windows]
+
+    @torch.inference_mode()
+    def _encode(self, windows: list[np.ndarray], frames: int) -> np.ndarray:
+        length = max(frames * self.frame, 640)  # the convolutions need 25 ms
+        inputs = self.preprocess(
+            windows, sampling_rate=SAMPLE_RATE, padding="max_length", max_length=length, return_tensors="pt"
+        )[self.model.main_input_name]
+        if self.is_whisper:
+            # Told that its window is this long, the stock encoder runs without the padding to 30 s.
+            self.model.config.max_source_positions = self.model.embed_positions.num_embeddings = inputs.shape[-1] // 2
+        states = self.model(inputs.to(self.model.device, self.model.dtype)).last_hidden_state.float()
+        return _checked(torch.stack([part.mean(1) for part in _frames_of(states, frames)], dim=1), self.model)
+
+
+def _frames_of(states: torch.Tensor, frames: int) -> list[torch.Tensor]:
+    """Split (batch, steps, width) evenly along the steps. wav2vec2 gives one step fewer than the time holds."""
+    steps = states.shape[1]
+    return [states[:, i * steps // frames : math.ceil((i + 1) * steps / frames)] for i in range(frames)]
+
+
+class FaceEncoder:
+    """An image encoder's last states, averaged over each crop."""
+
+    def __init__(self, recipe: FeatureRecipe, device: torch.device) -> None:
+        name, revision = recipe.video_encoder, recipe.video_revision
+        model = _load(AutoModel, name, revision, device)
+        self.model = getattr(model, "vision_model", model).to(device)  # CLIP and its kin have a text tower too
+        if not hasattr(self.model.config, "num_channels"):
+            raise ValueError(f"The video_encoder {name} is not an image encoder.")
+        self.preprocess = AutoImageProcessor.from_pretrained(name, revision=revision, trust_remote_code=False)
+        resizable = "interpolate_pos_encoding" in inspect.signature(self.model.forward).parameters
+        self.options = {"interpolate_pos_encoding": True} if resizable else {}
+
+    def __call__(self, clips: Sequence[Sequence[np.ndarray | None]]) -> list[np.ndarray]:
+        """Give (frames, width) for each clip's crops, with NaN for a frame that has no face."""
+        crops = [crop for clip in clips for crop in clip if crop is not None]
+        features = np.concatenate([self._encode(batch) for batch in _batches(crops, 16)])
+        rows, missing = iter(features), np.full_like(features[0], np.nan)
+        return [np.stack([missing if crop is None else next(rows) for crop in clip]) for clip in clips]
+
+    @torch.inference_mode()
+    def _encode(self, crops: list[np.ndarray]) -> np.ndarray:
+        pixels = self.preprocess(crops, do_resize=False, do_center_crop=False, return_tensors="pt").pixel_values
+        states = self.model(pixels.to(self.model.device, self.model.dtype), **self.options).last_hidden_state.float()
+        # Convolutional encoders give (batch, width, rows, columns), transformers (batch, tokens, width).
+        return _checked(states.mean((2, 3) if states.ndim == 4 else 1), self.model)
+
+
+class Transcriber:
+    """Whisper's greedy transcript."""
+
+    def __init__(self, recipe: FeatureRecipe, device: torch.device) -> None:
+        name, revision = recipe.transcriber, recipe.transcriber_revision
+        self.model = _load(AutoModelForSpeechSeq2Seq, name, revision, device).to(device)
+        if self.model.config.model_type != "whisper":
+            raise ValueError(f"The transcriber {name} is not a Whisper model.")
+        self.processor = AutoProcessor.from_pretrained(name, revision=revision, trust_remote_code=False)
+        multilingual = getattr(self.model.generation_config, "is_multilingual", False)
+        self.options = {"task": "transcribe", "language": recipe.language} if multilingual else {}
+
+    def __call__(self, clips: Sequence[Sequence[np.ndarray]]) -> list[str]:
+        """Give the text of each clip, which comes as passages of at most 30 s."""
+        passages = [passage for clip in clips for passage in clip]
+        texts = (text for batch in _batches(passages, 4) for text in self._transcribe(batch))
+        return [" ".join(" ".join(islice(texts, len(clip))).split()) for clip in clips]
+
+    @torch.inference_mode()
+    def _transcribe(self, passages: list[np.ndarray]) -> list[str]:
+        inputs = self.processor(passages, sampling_rate=SAMPLE_RATE, return_attention_mask=True, return_tensors="pt")
+        inputs = inputs.to(self.model.device, self.model.dtype)
+        # Left to itself, `generate` runs the encoder twice: once for the language, once for the words.
+        encoded = self.model.get_encoder()(inputs.input_features)
+        tokens = self.model.generate(encoder_outputs=encoded, attention_mask=inputs.attention_mask, **self.options)
+        return self.processor.batch_decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)

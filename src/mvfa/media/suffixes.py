@@ -1,0 +1,29 @@
+"""Telling recordings from tables by their names, without any media library."""
+
+import os
+from pathlib import Path
+
+AUDIO_SUFFIXES = frozenset({".aac", ".aif", ".aiff", ".flac", ".m4a", ".mp3", ".oga", ".ogg", ".opus", ".wav", ".wma"})
+VIDEO_SUFFIXES = frozenset({".3gp", ".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"})
+MEDIA_SUFFIXES = AUDIO_SUFFIXES | VIDEO_SUFFIXES
+SUBTITLE_SUFFIXES = frozenset({".srt", ".vtt"})
+TABLE_SUFFIXES = frozenset({".csv", ".jsonl", ".parquet", ".pkl", ".tsv", ".xlsx"})
+
+
+def files_in(folder: Path, suffixes: frozenset[str]) -> list[Path]:
+    """List the files of these kinds at any depth, in order of name, without hidden ones such as macOS's `._` stubs."""
+    return sorted(
+        file
+        for file in folder.rglob("*")
+        if file.suffix.lower() in suffixes
+        and file.is_file()
+        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
+    )
+
+
+def is_recording(path: str | os.PathLike[str]) -> bool:
+    """Whether `path` names a media file, or a folder that holds media files and no table."""
+    path = Path(path)
+    if path.is_dir():
+        return bool(files_in(path, MEDIA_SUFFIXES)) and not files_in(path, TABLE_SUFFIXES)
+    return path.suffix.lower() in MEDIA_SUFFIXES

@@ -1,0 +1,64 @@
+"""Media files made on the spot. The face is scikit-image's public-domain portrait of an astronaut."""
+
+from fractions import Fraction
+
+import av
+import numpy as np
+from PIL import Image
+from scipy.signal import lfilter
+from skimage.data import astronaut
+
+RATE = 16_000
+HEAD = Image.fromarray(astronaut()).crop((130, 20, 320, 210))
+VOWELS = [(730, 1090, 2440), (270, 2290, 3010), (530, 1840, 2480), (570, 840, 2410), (300, 870, 2240)]
+
+
+def tone(seconds, hertz=440, rate=RATE):
+    return (0.3 * np.sin(2 * np.pi * hertz * np.arange(round(seconds * rate)) / rate)).astype(np.float32)
+
+
+def babble(seconds, seed=0):
+    """Syllables from a formant synthesiser, which pass for speech with a voice activity detector."""
+    random, syllables, length = np.random.default_rng(seed), [], RATE // 5
+    for _ in range(round(seconds * 5)):
+        pitch = np.linspace(*random.uniform(100, 170, 2), length)
+        sound = lfilter([1], [1, -0.9], np.diff(np.cumsum(pitch / RATE) // 1, prepend=0))
+        for formant in VOWELS[random.integers(len(VOWELS))]:
+            sound = lfilter([1], [1, -1.96 * np.cos(2 * np.pi * formant / RATE), 0.98**2], sound)
+        sound -= sound.mean()
+        syllables.append(0.4 * sound / abs(sound).max() * np.hanning(length) ** 0.7)
+    return np.concatenate(syllables).astype(np.float32)
+
+
+def scene(*heads, size=(320, 180)):
+    """A picture with a head at each (left, top, side) or (left, top, side, tint)."""
+    picture = Image.new("RGB", size, (90, 90, 90))
+    for left, top, side, *tint in heads:
+        head = HEAD.resize((side, side))
+        picture.paste(Image.blend(head, Image.new("RGB", head.size, tint[0]), 0.4) if tint else head, (left, top))
+    return np.array(picture)
+
+
+def write(path, sound=None, pictures=(), *, rate=RATE, times=None, rotation=0, codecs=("libx264", "aac"), **options):
+    """Write sound, (samples,) or (channels, samples), and pictures, at 4 per second unless `times` are given."""
+    with av.open(str(path), "w", options=options) as file:
+        if len(pictures):
+            video = file.add_stream(codecs[0], 4 if times is None else 1000)
+            video.height, video.width = pictures[0].shape[:2]
+            if rotation:
+                video.set_display_rotation(rotation)
+        if sound is not None:
+            sound = np.atleast_2d(sound).astype(np.float32)
+            layout = {1: "mono", 2: "stereo", 6: "5.1"}[len(sound)]
+            codec = {".wav": "pcm_s16le", ".flac": "flac", ".mp3": "libmp3lame", ".ogg": "libopus"}.get(path.suffix)
+            audio = file.add_stream(codec or codecs[1], rate, layout=layout)
+            frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(sound), "fltp", layout)
+            frame.sample_rate, frame.pts, frame.time_base = rate, 0, Fraction(1, rate)
+            file.mux([*audio.encode(frame), *audio.encode()])
+        for index, picture in enumerate(pictures):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture), "rgb24")
+            frame.pts = index if times is None else round(times[index] * 1000)
+            file.mux(video.encode(frame))
+        if len(pictures):
+            file.mux(video.encode())
+    return str(path)

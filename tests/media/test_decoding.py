@@ -1,0 +1,99 @@
+import socket
+from pathlib import Path
+
+import numpy as np
+import pytest
+from media.samples import RATE, scene, tone, write
+
+from mvfa.media import decoding
+from mvfa.media.decoding import Clip, MediaError
+
+
+def pitch(sound):
+    return abs(np.fft.rfft(sound)).argmax() * RATE / len(sound)
+
+
+def shades(count):
+    return [np.full((32, 48, 3), 2 * i, np.uint8) for i in range(count)]
+
+
+@pytest.mark.parametrize(
+    ("suffix", "rate", "codecs"),
+    [
+        *[(suffix, 44100, ("libx264", "aac")) for suffix in ("mp4", "mov", "mkv")],
+        ("webm", 48000, ("libvpx", "libopus")),
+        ("avi", 22050, ("mpeg4", "libmp3lame")),
+        *[(suffix, rate, None) for suffix, rate in [("wav", 8000), ("flac", 96000), ("mp3", 44100), ("ogg", 48000)]],
+        ("m4a", 32000, None),
+    ],
+)
+def test_every_format_gives_the_part_asked_for(tmp_path, suffix, rate, codecs):
+    sound = np.concatenate([tone(2, 300, rate), tone(1, 800, rate), tone(1, 300, rate)])
+    pictures = shades(16) if codecs else ()
+    path = write(tmp_path / f"a.{suffix}", sound, pictures, rate=rate, codecs=codecs or (None, "aac"))
+    part = Clip(path, 2.1, 2.9).sound()
+    assert len(part) == pytest.approx(0.8 * RATE, abs=RATE / 50)
+    assert [pitch(part[:800]), pitch(part[-800:])] == [800, 800]
+    if codecs:
+        assert [p.mean() for p in Clip(path, 2, 4).pictures(1, 32)] == pytest.approx([20, 28], abs=6)
+
+
+def test_a_channel_can_be_chosen(tmp_path):
+    clip = Clip(write(tmp_path / "a.wav", [tone(1, 300), tone(1, 800)]))
+    assert [pitch(clip.sound(0)), pitch(clip.sound(1))] == [300, 800]
+    with pytest.raises(MediaError, match="no channel 2"):
+        clip.sound(2)
+
+
+def test_speech_in_the_centre_of_surround_sound_keeps_its_level(tmp_path):
+    sound = np.zeros((6, RATE))
+    sound[2] = tone(1)
+    np.testing.assert_allclose(Clip(write(tmp_path / "a.flac", sound)).sound(), tone(1), atol=1e-4)
+
+
+@pytest.mark.parametrize("turns", [1, 2, 3])
+def test_rotated_video_comes_upright(tmp_path, turns):
+    upright = scene((10, 10, 100))
+    path = write(tmp_path / "a.mov", pictures=[np.rot90(upright, -turns)] * 2, rotation=90 * turns)
+    assert abs(next(Clip(path).pictures(2, 32)) - upright.astype(float)).mean() < 5
+
+
+def test_pictures_are_chosen_by_time_at_a_variable_frame_rate(tmp_path):
+    pictures = [np.full((32, 48, 3), shade, np.uint8) for shade in [0] * 20 + [100, 200, 200]]
+    times = [*np.arange(20) / 50, 1, 3, 3.9]
+    path = write(tmp_path / "a.webm", pictures=pictures, times=times, codecs=("libvpx", None))
+    assert [p.mean() for p in Clip(path).pictures(1, 32)] == pytest.approx([0, 100, 100, 200], abs=5)
+
+
+def test_a_long_clip_is_sampled_thinly_over_its_whole_length(tmp_path):
+    path = write(tmp_path / "a.mp4", pictures=shades(120))
+    assert [p.mean() for p in Clip(path).pictures(2, 3)] == pytest.approx([40, 120, 200], abs=8)
+
+
+def test_a_browser_recording_without_a_duration_is_read(tmp_path):
+    path = write(
+        tmp_path / "a.webm", tone(2, rate=48000), shades(8), rate=48000, codecs=("libvpx", "libopus"), live="1"
+    )
+    assert Clip(path).seconds == pytest.approx(2, abs=0.1)
+
+
+def test_clips_past_the_limits_are_refused(tmp_path, talk, monkeypatch):
+    with pytest.raises(MediaError, match="longer than 10 minutes"):
+        Clip(write(tmp_path / "a.wav", tone(601, 100, 1000), rate=1000)).sound()
+    monkeypatch.setattr(decoding, "MAX_PIXELS", 1000)
+    with pytest.raises(MediaError, match="larger than"):
+        next(Clip(talk).pictures(2, 32))
+
+
+def test_urls_and_playlists_are_never_followed(tmp_path, talk):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"http://127.0.0.1:{server.getsockname()[1]}/a.ts"
+        (tmp_path / "a.m3u8").write_text(f"#EXTM3U\n#EXT-X-TARGETDURATION:1\n#EXTINF:1,\n{url}\n#EXT-X-ENDLIST\n")
+        (tmp_path / "other.mp4").write_bytes(Path(talk).read_bytes())
+        (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile other.mp4\nduration 2\n")
+        for path in (url, tmp_path / "a.m3u8", tmp_path / "list.mp4"):
+            with pytest.raises(MediaError, match=r"not found|unreadable"):
+                Clip(path).sound()
+        server.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            server.accept()

@@ -1,0 +1,186 @@
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from media.samples import RATE, babble, scene, tone, write
+from transformers import WhisperFeatureExtractor, WhisperModel
+
+from mvfa.media import extraction
+from mvfa.media.decoding import Clip
+from mvfa.media.encoders import AudioEncoder, Transcriber
+from mvfa.media.recipe import FeatureRecipe
+from mvfa.utterance import Utterance
+
+BOTH = ["audio", "video"]
+
+
+def row(path, modality="video", **fields):
+    return Utterance(id=Path(path).name, media={modality: str(path)}, **fields)
+
+
+@pytest.fixture
+def sounds(tmp_path):
+    lengths = [1, 1.1, 0.01, 2.5, 1.2]
+    return [row(write(tmp_path / f"{i}.wav", tone(s, 200 + 150 * i)), "audio") for i, s in enumerate(lengths)]
+
+
+@pytest.fixture
+def encoded(monkeypatch):
+    """Every sound that reaches the audio encoder."""
+    seen, call = [], AudioEncoder.__call__
+    monkeypatch.setattr(AudioEncoder, "__call__", lambda self, sounds: seen.extend(sounds) or call(self, sounds))
+    return seen
+
+
+@pytest.mark.parametrize(("audio", "video"), [("whisper", "vit"), ("wav2vec2", "resnet")])
+def test_a_video_gives_both_streams_the_same_alone_and_in_a_batch(extractor, talk, sounds, audio, video):
+    rows = [row(talk, text="Hello", label="joy"), *sounds, row(talk, start=1)]
+    together, single = extractor(audio, video)(rows, BOTH), extractor(audio, video)
+    first = together[0]
+    assert (first.text, first.label, first.media, first.notes) == ("Hello", "joy", {}, ())
+    assert [(s.shape, s.dtype) for s in first.streams.values()] == [((7, 16), np.float32), ((4, 16), np.float32)]
+    for source, batched in zip(rows, together, strict=True):
+        [alone] = single([source], BOTH)
+        assert alone.streams.keys() == batched.streams.keys() >= {"audio"}
+        for name, features in alone.streams.items():
+            np.testing.assert_allclose(features, batched.streams[name], atol=1e-4)
+
+
+def test_a_full_window_equals_the_stock_encoders_block(extractor, encoders, tmp_path, monkeypatch):
+    monkeypatch.setattr("mvfa.media.encoders.fastest_dtype", lambda device: torch.float32)
+    path = write(tmp_path / "a.wav", np.tile(babble(3), 10))
+    [ours] = extractor(audio_frame_ms=200)([row(path, "audio")], ["audio"])
+    inputs = WhisperFeatureExtractor()(Clip(path).sound(), sampling_rate=RATE, return_tensors="pt").input_features
+    states = WhisperModel.from_pretrained(encoders / "whisper").encoder(inputs, output_hidden_states=True).hidden_states
+    np.testing.assert_allclose(ours.streams["audio"], states[2].view(150, 10, 16).mean(1).detach(), atol=1e-4)
+
+
+def test_later_frames_matter_and_a_frame_without_a_face_is_missing(extractor, tmp_path):
+    opening = [scene()] * 2 + [scene((80, 20, 140))] * 2
+    rows = [
+        row(write(tmp_path / f"{tint}.webm", None, opening + [scene((80, 20, 140, tint))] * 2, codecs=["libvpx"]))
+        for tint in ("red", "blue")
+    ]
+    red, blue = (result.streams["video"] for result in extractor()(rows, ["video"]))
+    assert np.isnan(red).all(axis=1).tolist() == [True, False, False]
+    assert abs(red[2] - blue[2]).max() > 10 * abs(red[1] - blue[1]).max()
+
+
+def test_bad_clips_get_their_cause_and_shift_no_other_row(extractor, talk, tmp_path):
+    data = Path(talk).read_bytes()
+    (tmp_path / "corrupt.mp4").write_bytes(data[: data.index(b"moov") - 4])
+    (tmp_path / "empty.mp4").touch()
+    face = [scene((80, 20, 140))] * 2
+    cases = [
+        (row(tmp_path / "corrupt.mp4"), [], "unreadable file (Invalid data found when processing input)"),
+        (row(tmp_path / "empty.mp4"), [], "empty file"),
+        (row(tmp_path / "absent.mp4"), [], "file not found"),
+        (row(talk, start=1, end=1), [], "zero-length clip"),
+        (row(write(tmp_path / "mute.mp4", None, face)), ["video"], "no audio track"),
+        (row(write(tmp_path / "silent.mp4", np.zeros(8000), face)), ["video"], "silent"),
+        (row(write(tmp_path / "sound.m4a", tone(1))), ["audio"], "no video track"),
+        (row(write(tmp_path / "wall.mp4", tone(0.4), [scene()])), ["audio"], "no face"),
+        (row(write(tmp_path / "long.wav", tone(305)), "audio"), ["audio"], "long clip"),
+    ]
+    plain = Utterance(id="plain", text="No media")
+    *results, untouched, good = extractor()([case[0] for case in cases] + [plain, row(talk)], BOTH)
+    assert [(r.id, list(r.streams), r.notes) for r in results] == [(r.id, s, (note,)) for r, s, note in cases]
+    assert len(results[-1].streams["audio"]) == 954
+    assert untouched is plain
+    np.testing.assert_allclose(
+        good.streams["audio"], extractor()([row(talk)], ["audio"])[0].streams["audio"], atol=1e-4
+    )
+
+
+def test_it_is_an_error_if_every_clip_fails(extractor, tmp_path):
+    rows = [row(tmp_path / "a.mp4"), row(tmp_path / "b.mp4")]
+    with pytest.raises(ValueError, match=r"None of the 2 clips.*a\.mp4: file not found"):
+        extractor()(rows, BOTH)
+    assert extractor()(rows[:1], BOTH)[0].notes == ("file not found",)
+
+
+def test_only_what_is_asked_for_and_lacking_is_extracted(extractor, talk):
+    own = np.ones((1, 3), np.float32)
+    [result] = extractor(transcriber="absent/model")([row(talk, text="Hi", streams={"audio": own})], ["text", "audio"])
+    assert (result.text, list(result.streams), result.media) == ("Hi", ["audio"], {})
+    assert result.streams["audio"] is own
+
+
+def test_a_broken_or_unsuitable_encoder_is_an_error(extractor, encoders, talk, tmp_path):
+    model = WhisperModel.from_pretrained(encoders / "whisper")
+    model.encoder.conv1.bias.data.fill_(torch.nan)
+    model.save_pretrained(shutil.copytree(encoders / "whisper", tmp_path / "broken"))
+    for settings, message in [
+        ({"audio": tmp_path / "broken"}, "non-finite"),
+        ({"audio": "vit"}, "neither a Whisper nor"),
+        ({"audio_layer": 5}, "has 4 blocks"),
+        ({"video": "wav2vec2"}, "not an image encoder"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            extractor(**settings)([row(talk, end=0.5)], BOTH)
+
+
+def test_an_interrupted_run_resumes_to_the_same_result(extractor, sounds, encoded, monkeypatch):
+    expected = extractor()(sounds, ["audio"])
+    read = Clip.sound
+
+    def interrupt(clip, channel):
+        if clip.path.name == "3.wav":
+            raise KeyboardInterrupt
+        return read(clip, channel)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(extraction, "_BATCH_SECONDS", 1)
+        patch.setattr(Clip, "sound", interrupt)
+        extractor(cache="shared")(sounds, ["audio"])
+    encoded.clear()
+    resumed = extractor(cache="shared")(sounds, ["audio"])
+    assert len(encoded) == 2
+    for before, after in zip(expected, resumed, strict=True):
+        np.testing.assert_allclose(before.streams["audio"], after.streams["audio"], atol=1e-4)
+
+
+def test_the_cache_goes_by_content_and_recipe(extractor, tmp_path, encoded):
+    def computes(path, **settings):
+        encoded.clear()
+        assert extractor(cache="shared", **settings)([row(path, "audio")], ["audio"])[0].streams
+        return bool(encoded)
+
+    path = write(tmp_path / "a.wav", tone(1))
+    assert computes(path)
+    assert not computes(shutil.copy(path, tmp_path / "copy.wav"), video_fps=5)
+    [entry] = (tmp_path / "shared").rglob("*.npz")
+    entry.write_bytes(entry.read_bytes()[:100])
+    assert computes(path)
+    assert computes(path, audio_layer=1)
+    assert computes(write(tmp_path / "a.wav", tone(1, 500)))
+
+
+def test_rows_without_text_are_transcribed_if_they_hold_speech(extractor, talk, tmp_path, monkeypatch):
+    monkeypatch.setattr(Transcriber, "__init__", lambda *arguments: None)
+    monkeypatch.setattr(Transcriber, "_transcribe", lambda self, parts: [f" {len(p) / RATE:.0f}s" for p in parts])
+    long = write(tmp_path / "long.wav", np.concatenate([babble(3), np.zeros(28 * RATE), babble(4)]))
+    rows = [row(talk), row(write(tmp_path / "hum.wav", tone(1))), row(long)]
+    for _ in ("computed", "cached"):
+        assert [(r.text, r.notes) for r in extractor(cache="c", transcriber="openai/whisper-tiny")(rows, ["text"])] == [
+            ("2s", ("transcribed",)),
+            ("", ("no speech",)),
+            ("3s 4s", ("transcribed",)),
+        ]
+
+
+def test_whisper_gives_the_same_transcript_alone_and_in_a_batch():
+    transcriber = Transcriber(FeatureRecipe(transcriber="openai/whisper-tiny", language="en"), torch.device("cpu"))
+    transcriber.options["max_new_tokens"] = 4  # babble has no end for it
+    together = transcriber([[babble(1)], [babble(3, seed=1)]])
+    assert together[:1] == transcriber([[babble(1)]]) and all(together)
+
+
+@pytest.mark.skipif("MVFA_TEST_DATA" not in os.environ, reason="needs RAVDESS")
+def test_whisper_transcribes_real_speech(extractor):
+    clip = Path(os.environ["MVFA_TEST_DATA"], "ravdess/clips/03-01-01-01-01-01-01.flac")
+    [result] = extractor(transcriber="openai/whisper-tiny")([row(clip, "audio")], ["text"])
+    assert result.text.lower().strip(".") == "kids are talking by the door"
