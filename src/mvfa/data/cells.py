@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,8 +17,8 @@ _NUMBERS = {
     mark: re.compile(rf"[+-]?((\d+|[1-9]\d{{0,2}}([{other} '’]\d{{3}})+)([{mark}]\d*)?|[{mark}]\d+)([eE][+-]?\d+)?")
     for mark, other in (".,", ",.")
 }
+_SPACES = " \xa0\u3000"
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):(\d\d(?:[.,]\d+)?)")
-_TYPOGRAPHY = str.maketrans("−\xa0\u202f", "-  ")
 
 
 def is_empty(cell: Any) -> bool:
@@ -31,12 +32,12 @@ def as_text(cell: Any) -> str:
     if is_empty(cell):
         return ""
     if isinstance(cell, str):
-        return cell.strip(" \xa0\u3000")
+        return cell.strip(_SPACES)
     return str(cell).removesuffix(".0")
 
 
 def _tidy(text: str) -> str:
-    return text.translate(_TYPOGRAPHY).strip()
+    return unicodedata.normalize("NFKC", text).replace("−", "-").strip()
 
 
 def _parse(cell: Any, mark: str) -> float:
@@ -73,15 +74,18 @@ class Cells:
     def texts(self, name: str) -> list[str]:
         if name not in self.columns:
             return [""] * len(self.origins)
+        if set(map(type, self[name])) == {str}:
+            return ["" if cell.isspace() else cell.strip(_SPACES) for cell in self[name]]
         for row, cell in enumerate(self[name]):
             if isinstance(cell, (list, dict, bytes, np.ndarray)):
                 raise ValueError(f"{self.place(row, name)}: expected a text, not a {type(cell).__name__}.")
         return list(map(as_text, self[name]))
 
-    def settle_decimal(self, names: Iterable[str]) -> None:
-        """Take the decimal mark that the named columns show, and refuse numbers that could have either."""
+    def settle_decimal(self, names: Iterable[str], given: str | None) -> None:
+        """Take the given decimal mark, or the one that the named columns show. Refuse numbers that fit both."""
+        self.decimal = given or "."
         names = [name for name in names if name in self.columns]
-        if not any("," in "".join(_strings(self[name])) for name in names):
+        if given or not any("," in "".join(_strings(self[name])) for name in names):
             return
         shown: dict[str, str] = {}
         for name in names:

@@ -1,10 +1,12 @@
 """What the columns of the table format mean: cells in, utterances out."""
 
+import dataclasses
 import json
 import math
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import repeat
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -53,7 +55,7 @@ def find_streams(columns: Mapping[str, Any], options: ReadOptions, any_numbers: 
     def holds_features(name: str) -> bool:
         cell = next((cell for cell in columns[name] if not _is_blank(cell)), None)
         if isinstance(cell, str | os.PathLike):
-            return str(cell).strip().lower().endswith(".npy")
+            return _is_npy(str(cell))
         if "." in name:
             return any_numbers and isinstance(cell, Real)
         while isinstance(cell, list | tuple) and cell:
@@ -65,10 +67,8 @@ def find_streams(columns: Mapping[str, Any], options: ReadOptions, any_numbers: 
 
 def read_rows(cells: Cells, streams: Mapping[str, list[str]], options: ReadOptions, folder: Path) -> list[Utterance]:
     """Read a table. Paths are relative to `folder`, and a .npy file stays an unopened `NpyFile`."""
-    if options.decimal:
-        cells.decimal = options.decimal
-    else:
-        cells.settle_decimal(["label", *NUMBER_COLUMNS, *(n for names in streams.values() for n in names if "." in n)])
+    named_numbers = [name for names in streams.values() for name in names if "." in name]
+    cells.settle_decimal(["label", *NUMBER_COLUMNS, *named_numbers], options.decimal)
     fields: dict[str, Sequence[Any]] = {name: cells.texts(name) for name in TEXT_COLUMNS}
     fields["id"] = [text or str(row) for row, text in enumerate(fields["id"], 1)]
     fields["split"] = [split_name(text) for text in fields["split"]]
@@ -98,13 +98,22 @@ def read_rows(cells: Cells, streams: Mapping[str, list[str]], options: ReadOptio
                 features[row][stream] = value
             elif value and _URL.match(value):
                 notes[row] += (f"{stream} is a URL, which is never fetched",)
-            elif value and value.lower().endswith(".npy"):
+            elif value and _is_npy(value):
                 features[row][stream] = NpyFile(value, cells.place(row, stream))
             elif value:
                 media[row][stream] = value
 
+    if options.wants("audio") and not options.wants("video") and "audio" not in streams:
+        for row, cell in enumerate(cells["video"]):  # A video that is left out still supplies its sound.
+            if isinstance(cell, str) and _FILE.search(cell) and not _URL.match(cell) and not _is_npy(cell):
+                media[row]["audio"] = str(_stream_cell(cell, folder))
+
     fields |= {"streams": features, "feature_names": feature_names}
-    return [Utterance(**dict(zip(fields, values, strict=True))) for values in zip(*fields.values(), strict=True)]
+    return list(map(Utterance, *(fields.get(f.name, repeat(f.default)) for f in dataclasses.fields(Utterance))))
+
+
+def _is_npy(path: str) -> bool:
+    return path.strip().lower().endswith(".npy")
 
 
 def _is_blank(cell: Any) -> bool:

@@ -1,11 +1,14 @@
 """The frames of one stream in one row: arrays, .npy files, and their limits."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.lib import format as npy
 
 from mvfa.utterance import Utterance
 
@@ -31,15 +34,15 @@ def frame_shape(shape: tuple[int, ...], dtype: np.dtype) -> tuple[int, int]:
 
 def as_frames(cell: Any) -> np.ndarray:
     """Return an array, a tensor, nested lists or an `NpyFile` as float32 (frames, width), copied only if need be."""
-    if hasattr(cell, "detach"):
-        cell = cell.detach().cpu().float()
+    if isinstance(cell, NpyFile):
+        cell = cell.load()
+    elif hasattr(cell, "detach"):
+        cell = cell.detach().cpu().float().numpy()
     try:
-        array = np.asarray(cell.numpy() if hasattr(cell, "numpy") else cell)
+        array = np.asarray(cell)
         if array.dtype == object:  # None stands for a missing value.
             array = np.array(array.tolist(), dtype=np.float64)
     except (TypeError, ValueError):
-        if isinstance(cell, NpyFile):
-            raise
         raise ValueError("expected frames of numbers, all of one width") from None
     array = array.reshape(frame_shape(array.shape, array.dtype))
     if array.dtype == np.float32:
@@ -55,22 +58,27 @@ class NpyFile:
     path: str
     place: str
 
-    def _map(self) -> np.ndarray:
-        # Mapping reads the header alone, checks the file's length, and refuses pickled objects.
+    @contextmanager
+    def _open(self) -> Iterator[BinaryIO]:
         try:
-            array = np.lib.format.open_memmap(self.path, mode="r")
-            return array.reshape(frame_shape(array.shape, array.dtype))
+            with Path(self.path).open("rb") as file:
+                yield file
         except FileNotFoundError:
             raise ValueError(f"{self.place}: {self.path} does not exist. Paths are relative to the table.") from None
         except Exception as error:  # A damaged header raises whatever Python's own parser does.
             raise ValueError(f"{self.place}: cannot read {self.path} as an array of numbers: {error}.") from None
 
     @cached_property
-    def shape(self) -> tuple[int, ...]:
-        return self._map().shape
+    def shape(self) -> tuple[int, int]:
+        """The (frames, width) that the header states, so that an oversized file is refused unread."""
+        with self._open() as file:
+            read_header = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
+            shape, _, dtype = read_header(file)
+            return frame_shape(shape, dtype)
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return np.array(self._map(), dtype=dtype)
+    def load(self) -> np.ndarray:
+        with self._open() as file:
+            return npy.read_array(file, allow_pickle=False)
 
 
 def stream_widths(rows: Iterable[Utterance]) -> dict[str, int]:

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import datasets
+import numpy as np
 
 from mvfa.data.builder import UtteranceBuilder
 from mvfa.data.formats import FORMATS
 from mvfa.data.options import ReadOptions, fold
+from mvfa.data.published import PUBLISHED, download
 from mvfa.data.rows import to_utterances
 from mvfa.data.sheets import READERS
 from mvfa.data.source import Source
@@ -52,9 +54,9 @@ def load_dataset(
     names = assign_splits(rows)
     if names != [row.split for row in rows]:
         table = table.remove_columns("split").add_column("split", names)
-    positions = {split: [position for position, name in enumerate(names) if name == split] for split in SPLITS}
+    positions = {split: np.flatnonzero(np.array(names) == split) for split in SPLITS}
     return datasets.DatasetDict(
-        {split: table.select(chosen, keep_in_memory=True) for split, chosen in positions.items() if chosen}
+        {split: table.select(chosen, keep_in_memory=True) for split, chosen in positions.items() if len(chosen)}
     )
 
 
@@ -69,15 +71,16 @@ def find_source(path_or_name: str | os.PathLike[str], options: ReadOptions) -> S
     """Return the reader of the format that the path is in."""
     path = Path(os.path.abspath(Path(path_or_name).expanduser()))  # noqa: PTH100 (a link keeps its own folder)
     if not path.exists():
-        if str(path_or_name) != "sample":
-            raise ValueError(f"{path_or_name} does not exist, and is not the name of a built-in data set: sample.")
-        path = Path("sample")
+        name = str(path_or_name)
+        if name not in ("sample", *PUBLISHED):
+            raise ValueError(f"{name} does not exist, and is none of the names sample, {', '.join(PUBLISHED)}.")
+        path = download(name) if name in PUBLISHED else Path(name)
     for source in (kind(path, options) for kind in FORMATS):
         if source.recognised():
             return source
     raise ValueError(
-        f"{path_or_name} is in no format that mvfa reads. Give a table ({', '.join(READERS)}), or a folder with "
-        "tables named train, validation and test."
+        f"{path_or_name} is in no format that mvfa reads. Give a table ({', '.join(READERS)}), a folder with "
+        "tables named train, validation and test, or the files of MELD, MMSA, MSE-Adapter, IEMOCAP or DEAP."
     )
 
 

@@ -5,7 +5,6 @@ import io
 import json
 import re
 import warnings
-import zipfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 from pathlib import Path
@@ -21,16 +20,29 @@ from mvfa.data.options import COLUMNS, DEFAULT_STREAMS, ReadOptions, fold
 from mvfa.data.writing import unguard
 
 _HEAD_ROWS = 30
+_TOTALS = ("total", "totals", "grand total", "sum", "average", "mean")
 _MAX_CELL = 2**24
 
 
-def read_sheet(path: Path, options: ReadOptions, known: Collection[str] = ()) -> Cells:
-    """Read a table, with its columns under our names. `known` names further columns that mark the header row."""
+def read_sheet(
+    path: Path, options: ReadOptions, known: Collection[str] = (), header: Sequence[str] | None = None
+) -> Cells:
+    """Read a table, with its columns under our names.
+
+    Args:
+        known: Further names that mark the header row.
+        header: The column names of a CSV file that has no header row.
+    """
     renames = {fold(ours): fold(theirs) for ours, theirs in (options.columns or {}).items()}
     known = {*known, *COLUMNS, *DEFAULT_STREAMS, *(options.streams or ()), *renames.values()}
     try:
-        cells = READERS[path.suffix.lower()](path, options, known)
-    except (OSError, pa.ArrowException) as error:
+        if header:
+            cells = _from_grid(path, _csv_rows(path, read_text(path, options.encoding), ","), known, header)
+        else:
+            cells = READERS[path.suffix.lower()](path, options, known)
+    except MemoryError:
+        raise ValueError(f"{path} does not fit in memory. Split it, or move its features to .npy files.") from None
+    except (OSError, UnicodeError, json.JSONDecodeError, pa.ArrowException) as error:
         raise ValueError(f"Cannot read {path}: {error}") from None
     if not cells.origins:
         raise ValueError(f"{path} has no rows.")
@@ -40,11 +52,9 @@ def read_sheet(path: Path, options: ReadOptions, known: Collection[str] = ()) ->
     }
     for ours, theirs in renames.items():
         family = [name for name in found if name == theirs or name.startswith(f"{theirs}.")]
-        if not family and ours not in found and ours != "label":  # Test tables often have no labels.
+        if not family and (ours != "label" or ours in found):  # Test tables often have no labels.
             raise ValueError(f"{path} has no column {theirs!r}. Its columns are {list_names(found)}.")
         cells.columns |= {ours + name.removeprefix(theirs): found[name] for name in family}
-        if not family and ours in found:
-            cells.columns[ours] = found[ours]
     return cells
 
 
@@ -57,6 +67,8 @@ def read_text(path: Path, encoding: str | None) -> str:
         text = path.read_bytes().decode(encoding or "utf-8").removeprefix("\ufeff")
     except LookupError:
         raise ValueError(f"--encoding {encoding} is not an encoding that Python knows.") from None
+    except OSError as error:
+        raise ValueError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeError as error:
         line = path.read_bytes()[: getattr(error, "start", 0)].count(b"\n") + 1
         raise ValueError(
@@ -80,17 +92,20 @@ def _find_header(rows: Iterable[Sequence[Any]], known: Collection[str]) -> tuple
     return max(candidates, key=lambda header: (header[0], 0 if header[0] else header[1]))
 
 
-def _from_grid(path: Path, grid: Iterator[Sequence[Any]], known: Collection[str]) -> Cells:
+def _from_grid(path: Path, grid: Iterator[Sequence[Any]], known: Collection[str], given: Sequence[str] = ()) -> Cells:
     head = list(islice(grid, _HEAD_ROWS))
-    start = _find_header(head, known)[2]
-    header = list(head[start]) if head else []
+    start = -1 if given else _find_header(head, known)[2]
+    header = list(given or (head[start] if head else ()))
     names = ["" if is_empty(cell) else fold(cell) for cell in header]
     while names and not names[-1]:
         names.pop()
-    rows, origins, width = [], [], len(names)
+    rows: list[Sequence[Any]] = []
+    origins, width = [], len(names)
     for number, row in enumerate(chain(head[start + 1 :], grid), start + 2):
         if all(map(is_empty, row)) or (width > 1 and list(row) == header):
             continue
+        if not rows and re.fullmatch(r"[\s-]*-\s+-[\s-]*", " ".join(str(cell or "") for cell in row)):
+            continue  # A rule under the header.
         if not all(map(is_empty, row[len(header) :])):
             raise ValueError(
                 f"{path}, row {number}: {len(row)} cells, but the header has {width}. "
@@ -98,38 +113,46 @@ def _from_grid(path: Path, grid: Iterator[Sequence[Any]], known: Collection[str]
             )
         rows.append(row if len(row) == width else [*row, *[None] * width][:width])
         origins.append(f"{path.name}, row {number}")
+    if (
+        rows
+        and fold(rows[-1][0]).rstrip(":") in _TOTALS
+        and "text" in names
+        and is_empty(rows[-1][names.index("text")])
+    ):
+        raise ValueError(f"{origins[-1]}: {rows[-1][0]!r} looks like a row of totals, not an utterance. Remove it.")
     columns: dict[str, Any] = {}
     for name, column in zip(names, zip(*rows, strict=True), strict=False):
-        if name in columns and name.partition(".")[0] in known:
+        if name in columns and (name.partition(".")[0] in known or str(column[0]).endswith(".npy")):
             raise ValueError(f"{path} has two columns named {name!r}. Remove or rename one.")
         if name:
             columns[name] = column
     return Cells(columns, origins)
 
 
+def _csv_reader(text: str, separator: str, strict: bool = False) -> Any:
+    csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL))
+    return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _csv_rows(path: Path, text: str, separator: str) -> Iterator[list[str]]:
+    reader, line = _csv_reader(text, separator, strict=True), 0
+    try:
+        for row in reader:
+            line = reader.line_num
+            yield row
+    except csv.Error as error:
+        raise ValueError(
+            f"{path}, line {line + 1}: {error}. A cell that opens with a double quote must close with one, "
+            "and quotes inside it are doubled."
+        ) from None
+
+
 def _read_delimited(path: Path, options: ReadOptions, known: Collection[str]) -> Cells:
     text = read_text(path, options.encoding)
-    csv.field_size_limit(max(csv.field_size_limit(), _MAX_CELL))
-
-    def parse(text: str, separator: str, strict: bool = False) -> Any:
-        return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=strict)
-
-    def rows(separator: str) -> Iterator[list[str]]:
-        reader, line = parse(text, separator, strict=True), 0
-        try:
-            for row in reader:
-                line = reader.line_num
-                yield row
-        except csv.Error as error:
-            raise ValueError(
-                f"{path}, line {line + 1}: {error}. A cell that opens with a double quote must close with one, "
-                "and quotes inside it are doubled."
-            ) from None
-
     # The separator is the one under which a header appears. In a table of one column, none of them separates.
-    headers = {mark: _find_header(parse(text[: 2**21], mark), known) for mark in ",\t;|"}
+    headers = {mark: _find_header(_csv_reader(text[: 2**21], mark), known) for mark in ",\t;|"}
     separator = max(headers, key=lambda mark: (*headers[mark][:2], -headers[mark][2]))
-    cells = _from_grid(path, rows(separator if headers[separator][1] > 1 else "\x1f"), known)
+    cells = _from_grid(path, _csv_rows(path, text, separator if headers[separator][1] > 1 else "\x1f"), known)
     if re.search(r"'[=+\-@\t\r]", text):
         cells.columns = {name: [cell and unguard(cell) for cell in column] for name, column in cells.columns.items()}
     return cells
@@ -147,8 +170,8 @@ def _read_xlsx(path: Path, options: ReadOptions, known: Collection[str]) -> Cell
                 sheets[sheet.title] = [
                     [unescape(cell) if isinstance(cell, str) else cell for cell in row] for row in sheet.values
                 ]
-    except (zipfile.BadZipFile, KeyError, SyntaxError, ValueError) as error:
-        raise ValueError(f"{path} is not a readable xlsx workbook: {error}.") from None
+    except Exception as error:  # Whatever the zip and XML readers raise, MemoryError included.
+        raise ValueError(f"{path} is not a readable xlsx workbook: {error!r}.") from None
     hits = {title: _find_header(grid, known)[0] for title, grid in sheets.items()}
     best = [title for title, count in hits.items() if count == max(hits.values())]
     if len(best) > 1 and hits[best[0]]:

@@ -1,9 +1,11 @@
 """Splits that keep each group, dialogue and media file on one side."""
 
 import random
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from statistics import fmean
 
 from mvfa.utterance import Utterance
@@ -16,9 +18,11 @@ _SPELLINGS = {
 }
 
 
+@lru_cache(maxsize=64)
 def split_name(typed: str) -> str:
     """Return our name for a split, or the text itself if it names none."""
-    return _SPELLINGS.get(typed.strip().lower().removesuffix("set").rstrip(" _-"), typed) if typed else ""
+    word = unicodedata.normalize("NFKC", typed).lower().strip(" .\t").removesuffix("set").rstrip(" _-")
+    return _SPELLINGS.get(word, typed)
 
 
 def assign_splits(rows: Sequence[Utterance]) -> list[str]:
@@ -63,7 +67,7 @@ def group_folds(
     units = _units(rows)
     if len(units) < 3 or not 2 <= (len(units) if folds is None else folds) <= len(units):
         raise ValueError(
-            f"Cross-validation needs at least 3 groups, and from 2 folds to one for each; there are {len(units)} groups."
+            f"Cross-validation needs 3 groups or more, and from 2 folds to one per group. Groups: {len(units)}."
         )
     tests = units
     if folds is not None:
@@ -113,7 +117,8 @@ def hold_out(rows: Sequence[Utterance]) -> set[int]:
             "Too few labelled rows to set some aside while keeping every class in training, and each group, dialogue "
             "and media file whole. Add rows, or a 'split' column with train, validation and test."
         )
-    return set(min(spare, key=len))
+    smallest = min(spare, key=len)
+    return set(smallest)
 
 
 def _check(rows: Sequence[Utterance]) -> None:
@@ -121,7 +126,7 @@ def _check(rows: Sequence[Utterance]) -> None:
     for row in rows:
         if row.split not in SPLITS:
             raise ValueError(f"{row.origin}, column 'split': expected train, validation or test, not {row.split!r}.")
-        if row.group and (other := first.setdefault(row.group, row)).split != row.split:
+        if row.group and (other := first.setdefault(row.group.casefold(), row)).split != row.split:
             raise ValueError(
                 f"{row.origin}, column 'group': {row.group!r} is in {row.split}, and also in {other.split} "
                 f"({other.origin}), which would inflate the scores. Keep each group in one split."
@@ -139,7 +144,7 @@ def _units(rows: Sequence[Utterance]) -> list[list[int]]:
 
     first: dict[Hashable, int] = {}
     for position, row in enumerate(rows):
-        for tie in [("group", row.group), ("dialogue", row.split, row.dialogue), *zip(row.media.values())]:
+        for tie in [("group", row.group.casefold()), ("dialogue", row.split, row.dialogue), *zip(row.media.values())]:
             if tie[-1]:
                 parents[root(position)] = root(first.setdefault(tie, position))
     units = defaultdict(list)

@@ -1,5 +1,10 @@
 """The formats that mvfa reads."""
 
+from mvfa.data.formats.deap import DEAPSource
+from mvfa.data.formats.iemocap import IEMOCAPSource
+from mvfa.data.formats.meld import MELDSource
+from mvfa.data.formats.mmsa import MMSALabelSource, MMSAPickleSource
+from mvfa.data.formats.mse_adapter import MSEAdapterSource
 from mvfa.data.formats.sample import SampleSource
 from mvfa.data.formats.table import TableSource
 from mvfa.data.source import Source
@@ -7,5 +12,11 @@ from mvfa.data.source import Source
 # The first that recognises a path reads it.
 FORMATS: list[type[Source]] = [
     SampleSource,
+    MELDSource,
+    MMSALabelSource,
     TableSource,
+    MSEAdapterSource,
+    MMSAPickleSource,
+    IEMOCAPSource,
+    DEAPSource,
 ]

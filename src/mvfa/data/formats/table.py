@@ -7,6 +7,7 @@ from pathlib import Path
 from mvfa.data.cells import Cells
 from mvfa.data.columns import ORIGIN, find_streams, read_rows
 from mvfa.data.frames import NpyFile
+from mvfa.data.options import COLUMNS, ReadOptions, fold
 from mvfa.data.sheets import READERS, list_names, read_sheet
 from mvfa.data.source import Source
 from mvfa.data.splits import SPLITS, split_name
@@ -19,8 +20,8 @@ class TableSource(Source):
 
     def files(self) -> Iterator[str | Path]:
         yield from self._tables.values()
-        for row in self._rows:
-            yield from (frames.path for frames in row.streams.values() if isinstance(frames, NpyFile))
+        streams: list[object] = [frames for row in self._rows for frames in row.streams.values()]
+        yield from (frames.path for frames in streams if isinstance(frames, NpyFile))
 
     def read(self) -> list[Utterance]:
         return self._rows
@@ -44,11 +45,14 @@ class TableSource(Source):
         if not any(isinstance(cell, list) for cell in cells["context"]):
             cells.columns.pop("context", None)  # A column of plain texts by that name is the user's own.
         streams = find_streams(cells.columns, self.options)
+        for ours in map(fold, self.options.columns or ()):
+            if ours not in (*COLUMNS, *streams, *find_streams(cells.columns, ReadOptions())):
+                raise ValueError(f"--columns: {ours!r} is neither a modality nor one of {', '.join(COLUMNS)}.")
         needed = [name for names in streams.values() for name in names] + ["text"] * ("text" in cells.columns)
         for split, sheet in sheets.items():
-            if not needed:
+            if not needed and not ("video" in sheet.columns and self.options.wants("audio")):
                 raise ValueError(
-                    f"{self._tables[split]} has no 'text' column and no stream. Its columns are "
+                    f"{self._tables[split]} has no 'text' column and no stream to read. Its columns are "
                     f"{list_names(sheet.columns)}. Say which is which, as in --columns text=Utterance label=Emotion."
                 )
             if absent := [name for name in needed if name not in sheet.columns]:
