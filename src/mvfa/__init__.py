@@ -1,1 +1,57 @@
-"""Multimodal sentiment analysis and emotion recognition with small adapters for frozen LLMs."""
+"""Multimodal sentiment analysis and emotion recognition with small adapters for frozen LLMs.
+
+Importing the package registers its models with transformers' Auto classes, and the `multimodal-affect` pipeline.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from mvfa.evaluation.predictions import predict
+from mvfa.inference import Predictor
+from mvfa.models.almt import ALMTConfig, ALMTModel, ALMTProcessor
+from mvfa.models.emtds import EMTDSConfig, EMTDSModel, EMTDSProcessor
+from mvfa.models.mvfa import MVFAConfig, MVFAModel, MVFAProcessor, register_fusion
+from mvfa.pipeline import MultimodalAffectPipeline
+
+if TYPE_CHECKING:
+    from mvfa.data.loading import load_dataset
+    from mvfa.training.arguments import MVFATrainingArguments
+    from mvfa.training.run import train
+    from mvfa.training.study import study
+    from mvfa.training.trainer import MVFATrainer
+
+# Imported on first use: prediction needs none of them, and `load_dataset` needs `datasets`.
+_LAZY = {
+    "load_dataset": "data.loading",
+    "MVFATrainingArguments": "training.arguments",
+    "MVFATrainer": "training.trainer",
+    "train": "training.run",
+    "study": "training.study",
+}
+
+__all__ = [
+    "ALMTConfig",
+    "ALMTModel",
+    "ALMTProcessor",
+    "EMTDSConfig",
+    "EMTDSModel",
+    "EMTDSProcessor",
+    "MVFAConfig",
+    "MVFAModel",
+    "MVFAProcessor",
+    "MVFATrainer",
+    "MVFATrainingArguments",
+    "MultimodalAffectPipeline",
+    "Predictor",
+    "load_dataset",
+    "predict",
+    "register_fusion",
+    "study",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'mvfa' has no attribute {name!r}")
+    return getattr(import_module(f"mvfa.{_LAZY[name]}"), name)

@@ -1,6 +1,8 @@
 """The row that every reader produces and every processor takes."""
 
-from collections.abc import Mapping
+import hashlib
+import zlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -52,3 +54,18 @@ class Utterance:
     face: int | None = None
     notes: tuple[str, ...] = ()
     origin: str = ""
+
+
+def fingerprint(rows: Iterable[Utterance]) -> str:
+    """A digest of all that a model can see of these rows, and of their ids and labels."""
+    digest = hashlib.sha256()
+    for row in rows:
+        streams = [(name, each.shape, zlib.crc32(np.ascontiguousarray(each))) for name, each in row.streams.items()]
+        place = row.split, row.dialogue, row.turn, row.start, row.context
+        digest.update(ascii((row.id, row.text, row.label, row.speaker, place, streams, row.feature_names)).encode())
+    return digest.hexdigest()[:16]
+
+
+def source_fingerprint(rows: Iterable[Utterance]) -> str:
+    """A digest by which a data set is known again, however it was split, ordered or turned into features."""
+    return hashlib.sha256(ascii(sorted((row.id, row.text, str(row.label)) for row in rows)).encode()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Prediction tables, metrics, calibration and the report."""

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from transformers import AutoFeatureExtractor, AutoImageProcessor, AutoModel, AutoModelForSpeechSeq2Seq, AutoProcessor
 
+from mvfa.hardware import cpu_has_bfloat16
 from mvfa.media.decoding import SAMPLE_RATE
 from mvfa.media.recipe import FeatureRecipe
 
@@ -20,7 +21,7 @@ WINDOW = 30 * SAMPLE_RATE  # the most that Whisper takes at once; it bounds the 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 on a processor that has instructions for it, otherwise float32."""
-    native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    native = device.type == "cpu" and cpu_has_bfloat16()
     return torch.bfloat16 if native else torch.float32
 
 

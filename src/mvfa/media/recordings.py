@@ -10,7 +10,7 @@ import numpy as np
 from mvfa.media.decoding import Clip, MediaError, mix
 from mvfa.media.speech import speech_chances, speech_spans, steps_of
 from mvfa.media.subtitles import read_subtitles
-from mvfa.media.suffixes import MEDIA_SUFFIXES, files_in
+from mvfa.media.suffixes import AUDIO_SUFFIXES, MEDIA_SUFFIXES, files_in
 from mvfa.utterance import Utterance
 
 MAX_RECORDING_HOURS = 12
@@ -35,7 +35,8 @@ def read_recordings(path: str | os.PathLike[str], subtitles: str | os.PathLike[s
         raise ValueError(f"There is no audio or video file at {path}.")
     rows = []
     for name, file in files.items():
-        whole = Utterance(id=name, dialogue=name, media={"audio": str(file), "video": str(file)}, origin=name)
+        media = dict.fromkeys(["audio"] if file.suffix.lower() in AUDIO_SUFFIXES else ["audio", "video"], str(file))
+        whole = Utterance(id=name, dialogue=name, media=media, origin=name)
         if subtitles is not None:
             turns = [replace(cue, id=name, dialogue=name, media=whole.media) for cue in read_subtitles(subtitles)]
         else:

@@ -1,0 +1,1 @@
+"""Training: the arguments, the Trainer, whole runs, recipes and studies."""

@@ -1,0 +1,57 @@
+"""How a model fares when modalities are missing or noisy."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from mvfa.evaluation.predictions import BATCH_SIZE, predict_examples
+from mvfa.models.modeling import AffectModel
+from mvfa.models.processing import AffectProcessor, Example
+
+NOISE_LEVELS = (0.25, 0.5, 1.0, 2.0)
+_SHOWN = ("accuracy", "weighted_f1", "ece", "mae", "corr")
+
+
+def robustness_table(
+    model: AffectModel,
+    processor: AffectProcessor,
+    examples: Sequence[Example],
+    noise_levels: Sequence[float] = NOISE_LEVELS,
+    batch_size: int = BATCH_SIZE,
+) -> pd.DataFrame:
+    """Metrics by `condition`: with each modality missing, each one alone, and Gaussian noise on each stream, in
+    standard deviations of its training values."""
+    model.prepare(examples)
+    table = []
+    for condition, changed in _conditions(model, examples, noise_levels):
+        predictions = predict_examples(model, processor, changed, batch_size)
+        metrics = predictions.metrics()
+        table.append({"condition": condition} | {name: metrics[name] for name in _SHOWN if name in metrics})
+        if "uncertainty" in predictions.arrays:
+            table[-1]["uncertainty"] = float(predictions.arrays["uncertainty"].mean())
+    return pd.DataFrame(table)
+
+
+def _conditions(
+    model: AffectModel, examples: Sequence[Example], noise_levels: Sequence[float]
+) -> Iterator[tuple[str, Sequence[Example]]]:
+    modalities = model.config.modalities or []
+    yield "all modalities", examples
+    for name in modalities if len(modalities) > 1 else ():
+        yield f"without {name}", [example.without([name]) for example in examples]
+    for name in modalities if len(modalities) > 2 else ():
+        yield f"only {name}", [example.without(set(modalities) - {name}) for example in examples]
+    for name in model.config.streams:
+        std = model.standardizers[name].std.nan_to_num(posinf=0).cpu().numpy()
+        for level in noise_levels:
+            random = np.random.default_rng(0)
+            yield f"noise {level:g} on {name}", [_noisy(example, name, level * std, random) for example in examples]
+
+
+def _noisy(example: Example, name: str, std: np.ndarray, random: np.random.Generator) -> Example:
+    if (frames := example.streams.get(name)) is None:
+        return example
+    noise = random.standard_normal(frames.shape, dtype=np.float32) * std
+    return replace(example, streams={**example.streams, name: frames + noise})

@@ -1,0 +1,25 @@
+"""What suits the machine."""
+
+import ctypes
+import platform
+from functools import cache
+
+import torch
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether the processor multiplies bfloat16 natively; emulating it is slower than float32."""
+    capabilities = torch.cpu.get_capabilities()
+    return torch.backends.mkldnn.is_available() and any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+@cache
+def reuse_freed_memory() -> None:
+    """Ask glibc to keep freed memory. By default it returns large tensors to the system at once, and every step then
+    pays page faults to get them back. This holds for the whole process, so only whole runs and commands call it."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2**28)
+        mallopt(_M_TRIM_THRESHOLD, 2**29)

@@ -1,0 +1,31 @@
+"""ALMT's settings."""
+
+import math
+from typing import Any
+
+from mvfa.models.configuration import option
+from mvfa.models.encoder import EncoderConfig
+
+
+class ALMTConfig(EncoderConfig):
+    """The settings of an ALMT model. The defaults depart from the authors' code where its recipes say so."""
+
+    model_type = "almt"
+
+    hidden_size: int = option(128, "Width of the fusion.", low=1)
+    num_attention_heads: int = option(8, "Heads of the fusion's attention.", low=1)
+    head_size: int = option(16, "Width of a head in the standard blocks; 64 in the authors' code.", low=1)
+    modality_tokens: int = option(8, "Tokens into which each modality is embedded.", low=1)
+    hyper_layers: int = option(3, "Layers of adaptive hyper-modality learning.", low=1)
+    fusion_layers: int = option(2, "Layers of the cross-modal fusion.", low=1)
+    use_embedding: bool = option(True, "Modality embedding. Off: each modality's mean, repeated.")
+    use_hyper_modality: bool = option(True, "Hyper-modality learning. Off: the sum of the streams' tokens.")
+    use_fusion: bool = option(True, "The cross-modal fusion. Off: the sum of both sides' means.")
+    text_in_output: bool = option(True, "Let the text reach the output directly, unlike in the authors' code.")
+
+    def training_defaults(self, rows: int) -> dict[str, Any]:
+        return {
+            "learning_rate": 4e-4,
+            "per_device_train_batch_size": 32 if rows >= 2000 else 16,
+            "num_train_epochs": min(max(round((200 if self.uses_text else 700) / math.sqrt(rows)), 2), 30),
+        }

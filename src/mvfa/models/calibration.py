@@ -1,0 +1,20 @@
+"""The correction that makes a model's confidence match its accuracy."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Fitted on validation rows and stored in the config.
+
+    Attributes:
+        temperature: Divides the log-probabilities of the classes.
+        conflict_weight: The share of conflict in `review_score`; the rest is normalised entropy.
+        interval: A score's interval reaches this many of its `spread` to either side.
+        coverage: The share of validation scores that their intervals covered.
+    """
+
+    temperature: float = 1.0
+    conflict_weight: float = 0.0
+    interval: float | None = None
+    coverage: float | None = None

@@ -1,0 +1,156 @@
+"""The EMT-DS model: an encoder and an evidential head for each modality, and a rule that fuses their opinions."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mvfa.models.emtds import losses
+from mvfa.models.emtds.configuration_emtds import JOINT_FUSIONS, EMTDSConfig
+from mvfa.models.emtds.opinions import FUSION_RULES, Opinion, form_opinions, mean_conflict
+from mvfa.models.encoder import EncoderModel
+from mvfa.models.layers import ByStream, Frames
+from mvfa.models.modeling import AffectOutput
+
+RISKS = {"digamma": losses.digamma_risk, "squared_error": losses.squared_error_risk}
+
+
+class EMTDSFrameEncoder(nn.Module):
+    """A transformer over feature frames, and the mean of its output: (rows, width)."""
+
+    def __init__(self, config: EMTDSConfig, width: int) -> None:
+        super().__init__()
+        size = config.hidden_size
+        self.projection = nn.Sequential(nn.Dropout(config.dropout if width > 64 else 0), nn.Linear(width, size))
+        self.positions = nn.Parameter(torch.randn(config.max_frames, size) * 0.02)
+        self.layers = nn.ModuleList(
+            nn.TransformerEncoderLayer(
+                size, config.num_attention_heads, 2 * size, config.dropout, "gelu", batch_first=True, norm_first=True
+            )
+            for _ in range(config.stream_layers)
+        )
+
+    def forward(self, frames: Frames) -> Tensor:
+        states = self.projection(frames.values) + self.positions[: frames.mask.shape[1]]
+        for layer in self.layers:
+            states = layer(states, src_key_padding_mask=frames.padding)
+        return Frames(states, frames.mask).mean()
+
+
+class EMTDSSignalEncoder(nn.Module):
+    """For physiological signals: four strided convolutions, then the transformer over what they leave."""
+
+    def __init__(self, config: EMTDSConfig, width: int) -> None:
+        super().__init__()
+        sizes = [width, *(max(config.hidden_size // divisor, 1) for divisor in (8, 4, 2, 2))]
+        self.convolutions = nn.ModuleList(
+            nn.Conv1d(size, after, 7, stride=stride, padding=3)
+            for size, after, stride in zip(sizes, sizes[1:], (2, 2, 4, 4), strict=False)
+        )
+        for convolution in self.convolutions:  # keeps the signal's size through layers that have no norm
+            nn.init.kaiming_normal_(convolution.weight)  # type: ignore[arg-type]
+        self.transformer = EMTDSFrameEncoder(config, sizes[-1])
+
+    def forward(self, frames: Frames) -> Tensor:
+        states, mask = frames.values.mT, frames.mask
+        for convolution in self.convolutions:  # zeroed padding looks just like the end of the row
+            states, mask = F.gelu(convolution(states * mask[:, None])), mask[:, :: convolution.stride[0]]  # type: ignore[index]
+        return self.transformer(Frames(states.mT, mask))
+
+
+class EMTDSHead(nn.Module):
+    def __init__(self, config: EMTDSConfig, width: int) -> None:
+        super().__init__()
+        self.dropout = nn.Dropout(config.dropout)
+        self.classifier = nn.Linear(width, len(config.labels or ()))
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.classifier(self.dropout(features))
+
+
+class EMTDSModel(EncoderModel):
+    """Its details hold `uncertainty`, `conflict`, and under each modality's name that modality's probabilities."""
+
+    config: EMTDSConfig
+
+    def build(self) -> None:
+        config, width = self.config, self.config.hidden_size
+        self.names = ["text"] * config.uses_text + list(config.streams)
+        if self.encoder is not None:
+            self.text_projection = nn.Linear(self.encoder.config.hidden_size, width)
+        self.stream_encoders = ByStream(
+            {
+                name: (EMTDSSignalEncoder if name in (config.signals or ()) else EMTDSFrameEncoder)(
+                    config, spec["width"]
+                )
+                for name, spec in config.streams.items()
+            }
+        )
+        if config.fusion in JOINT_FUSIONS:
+            self.joint_head = EMTDSHead(config, width * len(self.names))
+        else:
+            self.heads = ByStream({name: EMTDSHead(config, width) for name in self.names})
+        if config.fusion == "attention":
+            self.attention = nn.MultiheadAttention(width, config.num_attention_heads, batch_first=True)
+        if config.fusion == "reliability_gated":
+            self.gate = nn.Linear(width * len(self.names), len(self.names))
+
+    def forward(
+        self,
+        streams: dict[str, Tensor],
+        stream_masks: dict[str, Tensor],
+        input_ids: Tensor | None = None,
+        attention_mask: Tensor | None = None,
+        labels: Tensor | None = None,
+    ) -> AffectOutput:
+        standardized = self._standardize(streams, stream_masks).items()
+        encoded = [(self.stream_encoders[name](frames), frames.present) for name, frames in standardized]
+        if self.encoder is not None:
+            text = self._encode_text(input_ids, attention_mask)
+            encoded.insert(0, (self.text_projection(text.mean()), text.present))
+        features, present = (torch.stack(each, dim=1) for each in zip(*encoded, strict=True))
+        features = features * present[..., None]  # (rows, modalities, width)
+        if self.config.fusion in JOINT_FUSIONS:
+            return self._joint(features, present, labels)
+
+        logits = torch.stack([self.heads[name](features[:, index]) for index, name in enumerate(self.names)], dim=1)
+        evidence = self._evidence(logits)
+        gate = {"gate_logits": self.gate(features.flatten(1))} if self.config.fusion == "reliability_gated" else {}
+        fused: Opinion = FUSION_RULES[self.config.fusion](evidence, present, **gate)
+        conflict, loss = mean_conflict(evidence, present), None
+        if labels is not None:
+            if self.config.fusion == "softmax_dempster":  # no uncertainty, and so no Dirichlet to score
+                own = F.cross_entropy(logits.mT, labels[:, None].expand_as(present), reduction="none")
+                joint = F.cross_entropy((logits * present[..., None]).sum(1), labels, reduction="none")
+            else:
+                own, joint = self._risk(evidence, labels), self._risk(fused.evidence, labels)
+            hinge = losses.conflict_hinge(conflict, fused.probabilities, labels, self.config.conflict_margin)
+            loss = ((own * present).sum(1) + joint + self.config.conflict_weight * hinge).mean()
+        opinions = form_opinions(evidence, present)
+        details = {"uncertainty": fused.uncertainty, "conflict": conflict}
+        for index, name in enumerate(self.names):
+            details[name] = opinions.probabilities[:, index].where(present[:, index, None], torch.nan)
+            details[f"{name}_uncertainty"] = opinions.uncertainty[:, index]
+        return self._class_output(loss, fused.probabilities.clamp(min=1e-12).log(), **details)
+
+    def _joint(self, features: Tensor, present: Tensor, labels: Tensor | None) -> AffectOutput:
+        """The paper's controls, with one head over all the modalities' features."""
+        if self.config.fusion == "attention":
+            padding = ~present & present.any(1, keepdim=True)
+            read = self.attention(features, features, features, padding, need_weights=False)[0]
+            features = features + read * present[..., None]
+        logits = self.joint_head(features.flatten(1))
+        if not self.config.evidential:
+            return self._class_output(None if labels is None else F.cross_entropy(logits, labels), logits)
+        evidence = self._evidence(logits)
+        loss = None if labels is None else self._risk(evidence, labels).mean()
+        return self._class_output(loss, evidence.log1p(), uncertainty=1 / (1 + evidence.mean(-1)))
+
+    def _evidence(self, logits: Tensor) -> Tensor:
+        evidence = F.softplus(logits.float())
+        return evidence / (evidence.sum(-1, keepdim=True) / self.config.max_evidence).clamp(min=1)
+
+    def _risk(self, evidence: Tensor, labels: Tensor) -> Tensor:
+        config = self.config
+        risen = min(1, self.epoch / config.kl_epochs) if self.training and config.kl_epochs else 1
+        weight = config.kl_weight * (0.01 + 0.99 * risen)
+        return RISKS[config.risk](evidence, labels) + weight * losses.misleading_evidence_kl(evidence, labels)

@@ -1,0 +1,124 @@
+"""MVFA's settings."""
+
+import math
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from transformers import PreTrainedConfig
+
+from mvfa.backbone.loading import max_positions
+from mvfa.models.configuration import AffectConfig, option
+from mvfa.models.mvfa.templates import TEMPLATES
+from mvfa.utterance import Utterance
+
+VIEWS = ["max", "mean", "attention"]
+
+
+class MVFAConfig(AffectConfig):
+    """The settings of an MVFA adapter, in peft's vocabulary where peft has a word for them.
+
+    Example:
+        >>> config = MVFAConfig.from_data(data["train"], backbone="Qwen/Qwen3-8B", num_virtual_tokens=8)
+
+    Args:
+        backbone_signature: A few of the backbone's weights, by which another backbone is told from it.
+    """
+
+    model_type = "mvfa"
+    default_backbone = "HuggingFaceTB/SmolLM2-135M"
+
+    layout: str | None = option(None, "Where the pseudo-tokens stand; by default fast.", choices=["fast", "paper"])
+    prompt_language: str = option("en", "Language of the prompt; by default that of the text.", choices=["en", "zh"])
+    template: str | None = option(None, "Your own prompt, with the slots {text}, {pseudo} and {answers}.")
+    use_context: bool | None = option(None, "Show earlier turns of the dialogue; by default in the fast layout.")
+    use_speakers: bool | None = option(None, "Show speakers' names; by default in the fast layout.")
+    context_tokens: int = option(320, "Most tokens in a block of a dialogue.", low=1)
+    context_dropout: float = option(0.2, "Share of dialogues trained without context or true names.", low=0, high=1)
+    text_layers: list[float] = option([0.6, 0.75], "Depths of the hidden states that are pooled.", low=0, high=1)
+    text_dropout: float = option(0.2, "Dropout on the text's features.", low=0, high=0.95)
+
+    fusion: str = option("mvfa", "mvfa, mse, almt, or a name given to register_fusion.")
+    hidden_size: int = option(256, "Width of the adapter.", low=1)
+    num_attention_heads: int = option(4, "Heads of the adapter's attention.", low=1)
+    lstm_sizes: list[int] = option([64], "Width of the LSTMs: one value, or one per stream by name order.", low=1)
+    lstm_layers: int = option(1, "Layers of each LSTM.", low=1)
+    stream_shortcut: bool = option(True, "Add a linear map of each frame to its LSTM state.")
+    use_mtf: bool = option(True, "Multi-view text-guided fusion. Off: the mean of each modality.")
+    views: list[str] = option(VIEWS, "The ways of pooling the text.", choices=VIEWS)
+    use_enqf: bool = option(True, "Enhanced Q-Former fusion. Off: a linear map of the mean view.")
+    num_virtual_tokens: int = option(4, "The number n of pseudo-tokens.", low=1)
+    qformer_layers: int = option(1, "Layers of the Q-Former.", low=1)
+    intermediate_size: int = option(512, "Width of the Q-Former's feed-forward blocks.", low=1)
+    enhancement: float = option(0.3, "The weight α of the enhancement branch.", low=0)
+    head: str = option("llm", "What answers: the LLM, or as a control a linear layer.", choices=["llm", "linear"])
+
+    decoding: str = option("mean", "How scores are read from the answers.", choices=["mean", "median", "greedy"])
+    score_jitter: float = option(0.05, "Noise on training scores, as a share of the range.", low=0)
+    quantization: str | None = option(None, "Quantize the backbone with bitsandbytes.", choices=["4bit", "8bit"])
+    lora_rank: int = option(0, "Rank of LoRA on the tail; 0 for none.", low=0)
+    lora_alpha: float = option(16.0, "LoRA's scale.", low=0)
+    lora_target_modules: list[str] | None = option(None, "Modules that get LoRA; by default all linear layers.")
+
+    backbone_hidden_size: int | None = None
+    backbone_layers: int | None = None
+    backbone_positions: int | None = None
+    backbone_signature: list[float] | None = None
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        super().__post_init__(**kwargs)
+        # The wording is stored, so that a saved adapter never depends on a later release's.
+        self.template = self.template or TEMPLATES[self.layout or "fast", self.prompt_language, self.task or ""]
+        layout = "fast" if self.template.find("{text}") < self.template.find("{pseudo}") else "paper"
+        if self.layout not in (None, layout):
+            raise ValueError(f"The order of the template's slots is that of the {layout} layout, not of {self.layout}.")
+        self.layout = layout
+        if self.layout == "paper" and self.use_context:
+            raise ValueError("use_context needs the fast layout, in which the text precedes the pseudo-tokens.")
+        self.use_context = self.layout == "fast" if self.use_context is None else self.use_context
+        self.use_speakers = self.layout == "fast" if self.use_speakers is None else self.use_speakers
+        if not self.views or not self.text_layers:
+            raise ValueError("views and text_layers each need at least one value.")
+        if self.hidden_size % self.num_attention_heads:
+            raise ValueError(f"hidden_size must be a multiple of num_attention_heads, {self.num_attention_heads}.")
+        if len(self.lstm_sizes) not in (1, len(self.streams)) and self.streams:
+            raise ValueError(f"lstm_sizes takes one value, or one for each of {', '.join(self.streams)}.")
+
+    @property
+    def state_layers(self) -> list[int]:
+        """The backbone's layers, counted from 1, whose outputs are pooled. None in the paper layout."""
+        layers = self.backbone_layers or 0
+        if self.layout == "paper":
+            return []
+        return sorted({min(round(depth * layers), layers - 1) for depth in self.text_layers})
+
+    @classmethod
+    def _suited_to(cls, rows: Sequence[Utterance]) -> dict[str, Any]:
+        chinese = sum(bool(re.search("[\u4e00-\u9fff]", row.text)) for row in rows)
+        settings: dict[str, Any] = {"prompt_language": "zh" if 2 * chinese > len(rows) else "en"}
+        # What training never saw would only disturb a prediction.
+        if not any(row.dialogue or row.context for row in rows):
+            settings["use_context"] = False
+        if not any(row.speaker for row in rows):
+            settings["use_speakers"] = False
+        return settings
+
+    @classmethod
+    def _needs_backbone(cls, modalities: Sequence[str]) -> bool:
+        return True
+
+    @classmethod
+    def _from_backbone(cls, config: PreTrainedConfig) -> dict[str, Any]:
+        config = config.get_text_config()
+        return {
+            "backbone_hidden_size": config.hidden_size,
+            "backbone_layers": config.num_hidden_layers,
+            "backbone_positions": max_positions(config),
+        }
+
+    def training_defaults(self, rows: int) -> dict[str, Any]:
+        return {
+            "learning_rate": 5e-4,
+            "per_device_train_batch_size": 32 if rows >= 2000 else 16,
+            "num_train_epochs": min(max(round(500 / math.sqrt(rows)), 2), 30),
+        }

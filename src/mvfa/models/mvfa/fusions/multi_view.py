@@ -1,0 +1,103 @@
+"""MVFA's own fusion, MTF followed by ENQF, reconstructed from the paper's description."""
+
+import torch
+from torch import Tensor, nn
+
+from mvfa.models.layers import ByStream, Frames
+from mvfa.models.mvfa.configuration_mvfa import MVFAConfig
+
+
+class TextViews(nn.Module):
+    """Pools the text in several ways: (rows, views, width). A row without text gets learned null views."""
+
+    def __init__(self, width: int, views: list[str]) -> None:
+        super().__init__()
+        self.views = views
+        self.null = nn.Parameter(torch.randn(len(views), width) * 0.02)
+        if "attention" in views:
+            self.scorer = nn.Linear(width, 1, bias=False)
+
+    def forward(self, text: Frames) -> Tensor:
+        padding = text.padding[..., None]
+        values = text.values.masked_fill(~text.mask[..., None], 0)
+        poolings = {
+            "max": lambda: values.masked_fill(padding, -torch.inf).max(1).values,
+            "mean": text.mean,
+            "attention": lambda: (self.scorer(values).masked_fill(padding, -torch.inf).softmax(1) * values).sum(1),
+        }
+        return torch.stack([poolings[view]() for view in self.views], dim=1).where(
+            text.present[:, None, None], self.null
+        )
+
+
+class GatedStream(nn.Module):
+    """What the views take from one stream: σ(W[g; c]) ⊙ c, with c = Attention(g, H)."""
+
+    def __init__(self, config: MVFAConfig) -> None:
+        super().__init__()
+        self.attention = nn.MultiheadAttention(config.hidden_size, config.num_attention_heads, batch_first=True)
+        self.gate = nn.Linear(2 * config.hidden_size, config.hidden_size)
+
+    def forward(self, views: Tensor, stream: Frames) -> Tensor:
+        read = self.attention(views, stream.values, stream.values, stream.padding, need_weights=False)[0]
+        return self.gate(torch.cat([views, read], dim=-1)).sigmoid() * read * stream.present[:, None, None]
+
+
+class MTF(nn.Module):
+    """Multi-view text-guided fusion: f_k = LN(g_k + Σ_m gated c_km), as (rows, views, width)."""
+
+    def __init__(self, config: MVFAConfig) -> None:
+        super().__init__()
+        self.views = TextViews(config.hidden_size, config.views if config.use_mtf else ["mean"])
+        self.streams = ByStream({name: GatedStream(config) for name in config.streams if config.use_mtf})
+        self.dropout = nn.Dropout(config.dropout)
+        self.norm = nn.LayerNorm(config.hidden_size)
+
+    def forward(self, text: Frames, streams: dict[str, Frames]) -> Tensor:
+        fused = views = self.views(text)
+        for name, stream in streams.items():
+            fused = fused + (self.streams[name](views, stream) if self.streams else stream.mean()[:, None])
+        return self.dropout(self.norm(fused))
+
+
+class ENQF(nn.Module):
+    """Enhanced Q-Former fusion: Z = Q + α·e, as (rows, n, width)."""
+
+    def __init__(self, config: MVFAConfig) -> None:
+        super().__init__()
+        width, self.alpha = config.hidden_size, config.enhancement
+        self.queries = nn.Parameter(torch.randn(config.num_virtual_tokens, width) * 0.02)
+        self.layers = nn.ModuleList(
+            nn.TransformerDecoderLayer(
+                width, config.num_attention_heads, config.intermediate_size, config.dropout, "gelu", batch_first=True
+            )
+            for _ in range(config.qformer_layers)
+        )
+        self.enhance = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, width))
+
+    def forward(self, fused: Tensor) -> Tensor:
+        queries = self.queries.expand(len(fused), -1, -1)
+        for layer in self.layers:
+            queries = layer(queries, fused)
+        return queries + self.alpha * self.enhance(fused.mean(1, keepdim=True))
+
+
+class LinearTokens(nn.Linear):
+    """Stands in for ENQF: one linear map from the mean view to all n tokens."""
+
+    def __init__(self, config: MVFAConfig) -> None:
+        super().__init__(config.hidden_size, config.num_virtual_tokens * config.hidden_size)
+
+    def forward(self, fused: Tensor) -> Tensor:
+        return super().forward(fused.mean(1)).unflatten(-1, (-1, self.in_features))
+
+
+class MultiViewFusion(nn.Module):
+    def __init__(self, config: MVFAConfig) -> None:
+        super().__init__()
+        self.mtf = MTF(config)
+        self.enqf = ENQF(config) if config.use_enqf else LinearTokens(config)
+        self.projection = nn.Linear(config.hidden_size, config.backbone_hidden_size or 0)
+
+    def forward(self, text: Frames, streams: dict[str, Frames]) -> Tensor:
+        return self.projection(self.enqf(self.mtf(text, streams)))

@@ -1,0 +1,278 @@
+"""The MVFA model: stream and text encoders, a fusion, and the frozen LLM that answers."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+from transformers import PreTrainedModel
+
+from mvfa.backbone.answers import Answers
+from mvfa.backbone.engine import Engine
+from mvfa.backbone.loading import load_backbone
+from mvfa.backbone.lora import add_lora, has_lora
+from mvfa.backbone.prompts import Prompt
+from mvfa.backbone.transfer import send
+from mvfa.models.checkpoint import backbone_hub_options
+from mvfa.models.layers import ByStream, Dropout, Frames, Standardizer
+from mvfa.models.modeling import AffectModel, AffectOutput
+from mvfa.models.mvfa.configuration_mvfa import MVFAConfig
+from mvfa.models.mvfa.fusions import FUSIONS
+from mvfa.models.processing import Example
+from mvfa.tasks import Scores
+
+STATISTICS_ROWS = 512
+
+
+class MVFAStreamEncoder(nn.Module):
+    """H_m, one vector per frame. The LSTM runs forward only, so padding cannot reach a real frame."""
+
+    def __init__(self, config: MVFAConfig, width: int, lstm_size: int) -> None:
+        super().__init__()
+        self.dropout = Dropout(config.dropout)
+        self.lstm = nn.LSTM(width, lstm_size, config.lstm_layers, batch_first=True)
+        self.projection = nn.Linear(lstm_size, config.hidden_size)
+        self.shortcut = nn.Linear(width, config.hidden_size, bias=False) if config.stream_shortcut else None
+
+    def forward(self, stream: Frames) -> Frames:
+        values = self.dropout(stream.values)
+        encoded = self.projection(self.lstm(values)[0])
+        return Frames(encoded if self.shortcut is None else encoded + self.shortcut(values), stream.mask)
+
+
+class MVFATextEncoder(nn.Module):
+    """Projects the backbone's features of each row's tokens, and pads them only afterwards.
+
+    In the fast layout the last token, the end of the cue, has seen the whole utterance and is about to name its
+    feeling. It gets a projection of its own, which is added to every token.
+    """
+
+    def __init__(self, config: MVFAConfig) -> None:
+        super().__init__()
+        width = (config.backbone_hidden_size or 0) * max(len(config.state_layers), 1)
+        self.standardizer = Standardizer(width)
+        self.dropout = Dropout(config.text_dropout)
+        self.projection = nn.Linear(width, config.hidden_size)
+        self.cue_standardizer = Standardizer(width) if config.state_layers else None
+        self.cue_projection = nn.Linear(width, config.hidden_size, bias=False) if config.state_layers else None
+
+    def fit(self, features: Sequence[Tensor]) -> None:
+        tokens = torch.cat(list(features))
+        self.standardizer.fit(tokens[:: -(-len(tokens) // (8 * STATISTICS_ROWS))])
+        if self.cue_standardizer is not None and len(features) >= 16:
+            self.cue_standardizer.fit(torch.stack([tokens[-1] for tokens in features]))
+        elif self.cue_standardizer is not None:
+            self.cue_standardizer.load_state_dict(self.standardizer.state_dict())
+
+    def forward(self, features: Sequence[Tensor]) -> Frames:
+        device = self.projection.weight.device
+        lengths = np.array([len(tokens) for tokens in features])
+        mask = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+        tokens = torch.cat(list(features)).to(device).float()
+        projected = self.projection(self.dropout(self.standardizer(tokens)))
+        if self.cue_standardizer is not None and self.cue_projection is not None:
+            counts = lengths[lengths > 0]
+            cues = self.cue_projection(self.dropout(self.cue_standardizer(tokens[send(counts.cumsum() - 1, device)])))
+            projected = projected + cues.index_select(0, send(np.arange(len(counts)).repeat(counts), device))
+        padded = projected.new_zeros(mask.size, projected.shape[1])
+        padded = padded.index_copy(0, send(np.flatnonzero(mask), device), projected)
+        return Frames(padded.view(*mask.shape, -1), send(mask, device, bool))
+
+
+class MVFAModel(AffectModel):
+    """An adapter for a frozen LLM.
+
+    Example:
+        >>> model = MVFAModel(config)                # loads the config's backbone
+        >>> model = MVFAModel(config, backbone=llm)  # or wraps one that is loaded
+
+    Args:
+        backbone: A causal LM, or `False` to build the adapter alone.
+        placement: `dtype`, `device_map` or `quantization_config`, for loading the backbone.
+    """
+
+    config: MVFAConfig
+    main_input_name = "prompts"
+    supports_gradient_checkpointing = True
+    token_scale: Tensor
+
+    def __init__(self, config: MVFAConfig, backbone: PreTrainedModel | bool = True, **placement: Any) -> None:
+        super().__init__(config)
+        if config.fusion not in FUSIONS:
+            raise ValueError(f"The fusion {config.fusion!r} is unknown. Import the code that registers it, or choose "
+                             f"one of {', '.join(FUSIONS)}.")  # fmt: skip
+        if backbone is True:
+            backbone = self.load_backbone(config, {}, **placement)
+        if isinstance(backbone, PreTrainedModel):
+            _match_backbone(config, backbone)
+        self.text_encoder = MVFATextEncoder(config) if config.uses_text else None
+        sizes = config.lstm_sizes * len(config.streams)
+        self.stream_encoders = ByStream(
+            {
+                name: MVFAStreamEncoder(config, spec["width"], size)
+                for (name, spec), size in zip(config.streams.items(), sizes, strict=False)
+            }
+        )
+        self.fusion = FUSIONS[config.fusion](config)
+        self.register_buffer("token_scale", torch.ones(()))
+        if config.head == "linear":
+            width = config.num_virtual_tokens * (config.backbone_hidden_size or 0)
+            self.classifier = nn.Linear(width, len(self.task.answers))
+        self.post_init()
+        if isinstance(backbone, PreTrainedModel):
+            self._attach(backbone)
+
+    @staticmethod
+    def load_backbone(config: MVFAConfig, hub: dict[str, Any], **placement: Any) -> PreTrainedModel:
+        if not config.base_model_name_or_path:
+            raise ValueError("The config names no backbone. Pass a loaded one as `backbone`.")
+        if config.quantization:
+            placement.setdefault("quantization", config.quantization)
+        return load_backbone(config.base_model_name_or_path, backbone_hub_options(config, hub), **placement)
+
+    @classmethod
+    def _for_loading(cls, config: Any, hub: dict[str, Any], **options: Any) -> Self:
+        return cls(config, options.pop("backbone", None) or cls.load_backbone(config, hub, **options))
+
+    def _attach(self, backbone: PreTrainedModel) -> None:
+        config = self.config
+        if has_lora(backbone):
+            raise ValueError("The backbone already has LoRA layers. Load a fresh one, or merge them first.")
+        self.engine = Engine.of(backbone, config.state_layers)
+        if config.lora_rank:
+            add_lora(backbone, config.lora_rank, config.lora_alpha, config.lora_target_modules)
+        self.token_scale = _sample_embeddings(backbone).square().mean().sqrt()
+        self.to(backbone.device)
+        self.backbone = backbone
+        if hasattr(backbone, "hf_device_map"):
+            self.hf_device_map = backbone.hf_device_map
+        self._keys_to_ignore_on_save = {f"backbone.{key}" for key in backbone.state_dict() if "lora_" not in key}
+
+    def train(self, mode: bool = True) -> Self:
+        """The backbone stays in evaluation mode. Only its blocks' own flags follow, for activation checkpointing."""
+        self.training = mode
+        for name, module in self.named_children():
+            if name != "backbone":
+                module.train(mode)
+            else:
+                for layer in self.engine.preambles.layers:
+                    layer.training = mode
+        return self
+
+    def prepare(self, examples: Sequence[Example], budget: float | None = None, progress: bool = False) -> None:
+        self.engine.preambles.keep((example.text.block for example in examples if example.text), budget, progress)
+
+    @torch.no_grad()
+    def fit_statistics(self, examples: Sequence[Example]) -> None:
+        super().fit_statistics(examples)
+        prompts = [example.text for example in examples if example.text]
+        if self.text_encoder is not None and not self.text_encoder.standardizer.fitted and prompts:
+            sample = prompts[:: -(-len(prompts) // STATISTICS_ROWS)]
+            batches = (self._text_features(sample[start : start + 16]) for start in range(0, len(sample), 16))
+            self.text_encoder.fit([tokens.clone() for batch in batches for tokens in batch])
+
+    def _text_features(self, prompts: Sequence[Prompt]) -> Sequence[Tensor]:
+        if self.config.layout == "fast":
+            return self.engine.text_states(prompts)
+        embeddings = self.engine.embed([token for prompt in prompts for token in prompt.text])
+        return embeddings.split([len(prompt.text) for prompt in prompts])
+
+    def get_pseudo_tokens(
+        self, prompts: Sequence[Prompt], streams: dict[str, Tensor], stream_masks: dict[str, Tensor], **_: Any
+    ) -> Tensor:
+        """The adapter's output for a batch: (rows, n, LLM width), at the scale of the LLM's own embeddings."""
+        if self.text_encoder is not None:
+            text = self.text_encoder(self._text_features(prompts))
+        else:
+            text = Frames.absent(len(prompts), self.config.hidden_size, self.token_scale.device)
+        standardized = self._standardize(streams, stream_masks).items()
+        encoded = {name: self.stream_encoders[name](frames) for name, frames in standardized}
+        return self.fusion(text, encoded) * self.token_scale
+
+    def forward(
+        self,
+        prompts: Sequence[Prompt],
+        answers: Answers,
+        streams: dict[str, Tensor],
+        stream_masks: dict[str, Tensor],
+        labels: Tensor | None = None,
+    ) -> AffectOutput:
+        """The loss is the mean over rows of the next-token loss per token of the right answer."""
+        pseudo_tokens = self.get_pseudo_tokens(prompts, streams, stream_masks)
+        targets = None if labels is None else self._answer_indices(labels)
+        if self.config.head == "linear":
+            logits = self.classifier(pseudo_tokens.flatten(1) / self.token_scale)
+            return self._decode(
+                None if targets is None else F.cross_entropy(logits, targets), logits, logits.argmax(-1)
+            )
+        if self.training and targets is not None:
+            return AffectOutput(loss=self.engine.loss(prompts, pseudo_tokens, answers, targets).mean())
+
+        token_log_probs = self.engine.score(prompts, pseudo_tokens, answers)
+        logits = token_log_probs.sum(-1)
+        loss = None if targets is None else F.nll_loss(logits / send(answers.real.sum(1), logits.device), targets)
+        return self._decode(loss, logits, answers.greedy(token_log_probs))
+
+    def _answer_indices(self, labels: Tensor) -> Tensor:
+        if not isinstance(self.task, Scores):
+            return labels
+        share = (labels - self.task.low) / (self.task.high - self.task.low)
+        if self.training and self.config.score_jitter:  # teaches that neighbouring answers are alike
+            share = share + torch.randn_like(share) * self.config.score_jitter
+        return (share.clamp(0, 1) * (len(self.task.grid) - 1)).round().long()
+
+    def _decode(self, loss: Tensor | None, logits: Tensor, greedy: Tensor) -> AffectOutput:
+        if not isinstance(self.task, Scores):
+            output = self._class_output(loss, logits)
+            if self.config.decoding == "greedy":
+                output.predictions = greedy
+            return output
+        grid, probabilities = send(self.task.grid, logits.device, np.float32), logits.softmax(-1)
+        median = grid[(probabilities.cumsum(-1) >= 0.5).int().argmax(-1)]
+        scores = {"mean": probabilities @ grid, "median": median, "greedy": grid[greedy]}[self.config.decoding]
+        spread = (probabilities * (grid - scores[:, None]).abs()).sum(-1) + (grid[1] - grid[0]) / 2
+        return self._score_output(loss, scores, logits.log_softmax(-1), spread)
+
+    @torch.no_grad()
+    def generate(
+        self,
+        prompts: Sequence[Prompt],
+        answers: Answers,
+        streams: dict[str, Tensor],
+        stream_masks: dict[str, Tensor],
+        labels: Tensor | None = None,
+        **kwargs: Any,
+    ) -> Tensor:
+        """The LLM's answer tokens for a batch, greedy by default and padded with -100, for `processor.batch_decode`.
+
+        `kwargs` go to the backbone's `generate`. `forward` is much faster, and gives probabilities too.
+        """
+        if self.config.head != "llm":
+            raise ValueError("This model answers with a linear head, so it cannot generate.")
+        rows = zip(prompts, self.get_pseudo_tokens(prompts, streams, stream_masks), strict=True)
+        generated = [self.engine.generate(prompt, tokens, answers, **kwargs) for prompt, tokens in rows]
+        return pad_sequence(generated, batch_first=True, padding_value=-100)
+
+
+@torch.no_grad()
+def _sample_embeddings(backbone: PreTrainedModel) -> Tensor:
+    embeddings = backbone.get_input_embeddings()
+    ids = torch.arange(1, 65, device=backbone.device) * (embeddings.num_embeddings // 66)
+    return embeddings(ids).float()
+
+
+def _match_backbone(config: MVFAConfig, backbone: PreTrainedModel) -> None:
+    """Record which backbone the adapter belongs to, or refuse another."""
+    signature = _sample_embeddings(backbone)[:, :2].flatten().cpu()
+    if config.backbone_signature is None:
+        config.backbone_signature = signature.tolist()
+        config.base_model_name_or_path = config.base_model_name_or_path or backbone.name_or_path or None
+        config.update(config._from_backbone(backbone.config))
+    elif not torch.allclose(signature, torch.tensor(config.backbone_signature), rtol=2**-7, atol=1e-6):
+        raise ValueError(
+            f"This adapter was trained on other weights than those of {backbone.name_or_path or 'this backbone'}. "
+            f"It needs {config.base_model_name_or_path} at revision {config.base_model_revision or 'unrecorded'}."
+        )

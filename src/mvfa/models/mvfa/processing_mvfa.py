@@ -1,0 +1,120 @@
+"""Rows into prompts for the frozen LLM."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+from transformers import PreTrainedTokenizerBase
+
+from mvfa.backbone.answers import Answers
+from mvfa.backbone.prompts import Block, Ids, Prompt
+from mvfa.models.mvfa.configuration_mvfa import MVFAConfig
+from mvfa.models.mvfa.dialogues import cut_into_blocks, dialogues_of, vary_dialogues
+from mvfa.models.mvfa.templates import parse_template
+from mvfa.models.processing import AffectProcessor
+from mvfa.tasks import Classes
+from mvfa.utterance import Turn, Utterance
+
+logger = logging.getLogger(__name__)
+
+
+class MVFAProcessor(AffectProcessor):
+    """Builds each row's prompt. Its batches hold `prompts`, `answers`, `streams`, `stream_masks` and `labels`.
+
+    Example:
+        >>> model(**processor({"text": "Oh, great.", "audio": frames})).logits
+    """
+
+    config: MVFAConfig
+
+    def __init__(self, config: MVFAConfig, tokenizer: PreTrainedTokenizerBase | None = None) -> None:
+        super().__init__(config, tokenizer)
+        if self.tokenizer is None:
+            raise ValueError("The config names no backbone, so the processor needs a tokenizer.")
+        template = parse_template(config.template or "", self.task, config.prompt_language)
+        self.answers = Answers([self._ids(answer) for answer in self.task.answers])
+        self._middle, self._end = self._ids(template.middle), self._ids(template.end)
+        self._text_first = template.text_first
+        head = _start_tokens(self.tokenizer) + self._ids(
+            template.head.rstrip("\n") if self._text_first else template.head
+        )
+        self._newline = self._ids("\n")
+        self._no_text = Prompt(Block(head, cue=self._middle), suffix=self._end)
+        if not self._text_first:
+            self._no_text = Prompt(Block(head), suffix=self._middle + self._end)
+
+        constant = len(self._no_text.preamble + [*self._no_text.suffix, *self._newline]) + self.answers.tokens.shape[1]
+        self._room = (config.backbone_positions or 2**20) - constant - config.num_virtual_tokens
+        if self._room < 1:
+            raise ValueError(f"The instruction fills all {config.backbone_positions} positions of the backbone.")
+
+    def _ids(self, text: str) -> Ids:
+        return tuple(self._tokenize([text], 2**20)[0][0])
+
+    def _line(self, turn: Turn | Utterance) -> str:
+        speaker = " ".join(turn.speaker.split()) if self.config.use_speakers else ""
+        return f"{speaker}: {self._clean(turn.text)}" if speaker else self._clean(turn.text)
+
+    def _encode_texts(self, rows: Sequence[Utterance], training: bool) -> Sequence[tuple[Any, int, bool]]:
+        if training:
+            rows = vary_dialogues(rows, self.config.context_dropout)
+        dialogues = dialogues_of(rows) if self.config.use_context else [[index] for index in range(len(rows))]
+        # Each dialogue as (row number, line). A turn that was given as context has no row.
+        scripts = []
+        for indices in dialogues:
+            context = rows[indices[0]].context if self.config.use_context else ()
+            turns = [*((None, turn) for turn in context), *((index, rows[index]) for index in indices)]
+            scripts.append([(index, self._line(turn)) for index, turn in turns if turn.text.strip()])
+        lines = list({line: None for script in scripts for _, line in script})
+        tokenized = self._tokenize(lines, min(self.config.max_text_tokens, self._room)) if lines else []
+        tokens = dict(zip(lines, tokenized, strict=True))
+        if training:
+            _warn_of_poor_vocabulary(tokens, self.config.base_model_name_or_path)
+
+        encoded: list[tuple[Any, int, bool]] = [(None, index, False) for index in range(len(rows))]
+        for script in scripts:
+            prompts = self._prompts([tuple(tokens[line][0]) for _, line in script])
+            bundles: dict[Block, int] = {}
+            for (index, line), prompt in zip(script, prompts, strict=True):
+                if index is not None:
+                    encoded[index] = prompt, bundles.setdefault(prompt.block, index), tokens[line][1]
+        return encoded
+
+    def _prompts(self, texts: Sequence[Ids]) -> list[Prompt]:
+        """The prompts of one dialogue's turns."""
+        empty = self._no_text.block
+        if not self._text_first:
+            return [Prompt(empty, suffix=self._middle + text + self._end, text=text) for text in texts]
+        turns = [self._newline + text for text in texts]
+        prompts = []
+        for start, first, stop in cut_into_blocks(list(map(len, turns)), min(self.config.context_tokens, self._room)):
+            block = Block(empty.head, tuple(turns[start:stop]), empty.cue)
+            prompts += [Prompt(block, turn - start, self._end, texts[turn]) for turn in range(first, stop)]
+        return prompts
+
+    def _collate_texts(self, texts: Sequence[Any]) -> dict[str, Any]:
+        return {"prompts": [prompt or self._no_text for prompt in texts], "answers": self.answers}
+
+    def batch_decode(self, sequences: Tensor) -> list[str | float | None]:
+        """The label or score of each row of `model.generate`. Anything but a whole allowed answer gives `None`."""
+        values = self.task.labels if isinstance(self.task, Classes) else self.task.grid.tolist()
+        meaning = dict(zip(self.answers.sequences, values, strict=True))
+        return [meaning.get(tuple(token for token in tokens if token >= 0)) for tokens in sequences.tolist()]
+
+
+def _start_tokens(tokenizer: PreTrainedTokenizerBase) -> Ids:
+    """The special tokens that the tokenizer puts before a text."""
+    marked, plain = (tokenizer("a", add_special_tokens=special)["input_ids"] for special in (True, False))
+    return tuple(marked[: marked.index(plain[0])])
+
+
+def _warn_of_poor_vocabulary(tokens: dict[str, tuple[list[int], bool]], backbone: str | None) -> None:
+    characters = sum(map(len, tokens))
+    if characters > 200 and (rate := sum(len(ids) for ids, _ in tokens.values()) / characters) > 1.2:
+        logger.warning(
+            "The vocabulary of %s fits this language badly (%.1f tokens per character), so training will be slow and "
+            "the results poor. Choose a --backbone that knows the language, such as a Qwen3 model.",
+            backbone,
+            rate,
+        )

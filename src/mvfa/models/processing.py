@@ -1,0 +1,203 @@
+"""From rows to model inputs: what every model's processor does."""
+
+import json
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerBase, ProcessorMixin
+from transformers.utils import cached_file
+
+from mvfa.backbone.loading import load_tokenizer
+from mvfa.data.rows import to_utterances
+from mvfa.files import staged_folder
+from mvfa.models.checkpoint import backbone_hub_options, take_hub_options
+from mvfa.models.configuration import AffectConfig
+from mvfa.models.streams import matched_frames, pad_frames
+from mvfa.tasks import Classes
+from mvfa.utterance import Utterance
+
+# No tokenizer has longer tokens in practice, so text beyond this many characters per allowed token is not tokenized.
+MAX_TOKEN_CHARACTERS = 32
+TEXT_CUT = "text cut"
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Example:
+    """A row that is ready to be batched.
+
+    Attributes:
+        text: Its tokens in the form that its model takes, or `None` without text.
+        target: A class index or a score.
+        bundle: Rows with the same number are cheapest in the same batch.
+    """
+
+    row: Utterance
+    text: Any
+    streams: Mapping[str, np.ndarray]
+    target: float | None
+    bundle: int
+    notes: tuple[str, ...]
+
+    @property
+    def modalities(self) -> list[str]:
+        return ["text"] * (self.text is not None) + list(self.streams)
+
+    def without(self, modalities: Collection[str]) -> "Example":
+        streams = {name: frames for name, frames in self.streams.items() if name not in modalities}
+        return replace(self, text=None if "text" in modalities else self.text, streams=streams)
+
+
+class AffectProcessor(ProcessorMixin):
+    """Turns rows into a model's inputs, by the settings in the model's config.
+
+    On its own it suits models with a text encoder, and gives `input_ids` and `attention_mask` beside the streams.
+
+    Args:
+        tokenizer: By default that of the config's backbone.
+    """
+
+    def __init__(self, config: AffectConfig, tokenizer: PreTrainedTokenizerBase | None = None) -> None:
+        if tokenizer is None and config.base_model_name_or_path:
+            tokenizer = load_tokenizer(config.base_model_name_or_path, revision=config.base_model_revision)
+        self.config, self.tokenizer, self.chat_template = config, tokenizer, None
+        self.task = config.get_task()
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(modalities={self.config.modalities}, task={self.task})"
+
+    def __call__(self, rows: Any) -> dict[str, Any]:
+        """One batch from a row or several. It has `labels` if every row has one."""
+        return self.collate(self.encode([rows] if isinstance(rows, Mapping | str | Utterance) else rows))
+
+    def encode(self, data: Any, labels: bool = True, training: bool = False) -> list[Example]:
+        """One example per row, in order.
+
+        Args:
+            labels: Whether to read the rows' labels, and so to refuse unknown ones.
+            training: Whether to vary the rows as the config asks for training.
+        """
+        rows = self.extract(to_utterances(data))
+        texts: Sequence[tuple[Any, int, bool]] = [(None, index, False) for index in range(len(rows))]
+        if self.config.uses_text and rows:
+            texts = self._encode_texts(rows, training)
+        examples = []
+        for row, (text, bundle, cut) in zip(rows, texts, strict=True):
+            matched = {name: matched_frames(row, name, spec) for name, spec in self.config.streams.items()}
+            streams = {name: frames for name, frames in matched.items() if frames is not None}
+            notes = [*row.notes, *[TEXT_CUT] * cut, *["no text"] * (self.config.uses_text and text is None)]
+            notes += [f"no {name}" for name in matched if name not in streams]
+            notes += [f"missing values in {name}" for name, frames in streams.items() if not np.isfinite(frames).all()]
+            target = self.task.target(row) if labels and row.label is not None else None
+            examples.append(Example(row, text, streams, target, bundle, tuple(dict.fromkeys(notes))))
+        return examples
+
+    def collate(self, examples: Sequence[Example]) -> dict[str, Any]:
+        streams = {
+            name: pad_frames([each.streams.get(name) for each in examples], spec["width"], self.config.max_frames)
+            for name, spec in self.config.streams.items()
+        }
+        batch = {
+            "streams": {name: values for name, (values, _) in streams.items()},
+            "stream_masks": {name: mask for name, (_, mask) in streams.items()},
+            **self._collate_texts([example.text for example in examples]),
+        }
+        targets = [example.target for example in examples]
+        if None not in targets:
+            batch["labels"] = torch.tensor(targets, dtype=torch.long if isinstance(self.task, Classes) else torch.float)
+        return batch
+
+    def extract(self, rows: list[Utterance]) -> list[Utterance]:
+        """Turn the rows' media into features and transcripts exactly as in training."""
+        with_media = [row for row in rows if row.media]
+        extracted = (self.config.feature_recipe or {}).get("modalities", [])
+        for row in with_media:
+            for name in self.config.streams.keys() - extracted - row.streams.keys():
+                if name in row.media or (not extracted and not row.streams):
+                    raise ValueError(
+                        f"{row.origin or f'Row {row.id}'} names a media file, but this model was trained on {name} "
+                        "features that were made elsewhere and cannot be computed here. Give it those features, or "
+                        "train a model on media files."
+                    )
+        wanted = [name for name in self.config.streams if name in extracted and with_media]
+        wanted += ["text"] * (self.config.uses_text and any(not row.text for row in with_media))
+        return self._extractor(rows, wanted) if wanted else rows
+
+    @cached_property
+    def _extractor(self) -> Any:
+        from mvfa.media.extraction import Extractor
+        from mvfa.media.recipe import FeatureRecipe
+
+        settings = {name: value for name, value in (self.config.feature_recipe or {}).items() if name != "modalities"}
+        return Extractor(FeatureRecipe(**settings))
+
+    def _clean(self, text: str) -> str:
+        """One line, so that a text cannot pass for several turns."""
+        line = " ".join(text.split())
+        return line.lower() if self.config.lowercase else line
+
+    def _tokenize(self, texts: list[str], limit: int, special_tokens: bool = False) -> list[tuple[list[int], bool]]:
+        """Each text's first `limit` tokens, and whether it had more. Special tokens' spellings stay plain text."""
+        assert self.tokenizer is not None
+        characters = limit * MAX_TOKEN_CHARACTERS
+        encoded = self.tokenizer(
+            [text[:characters] for text in texts],
+            add_special_tokens=special_tokens,
+            split_special_tokens=True,
+            return_attention_mask=False,
+            verbose=False,
+        )["input_ids"]
+        return [
+            (ids if len(ids) <= limit else ids[: limit - 1] + [ids[-1 if special_tokens else limit - 1]],
+             len(ids) > limit or len(text) > characters)
+            for ids, text in zip(encoded, texts, strict=True)
+        ]  # fmt: skip
+
+    def _encode_texts(self, rows: Sequence[Utterance], training: bool) -> Sequence[tuple[Any, int, bool]]:
+        """For each row: its text as the model takes it, its bundle, and whether it was cut."""
+        texts = [self._clean(row.text) for row in rows]
+        tokens = self._tokenize(texts, self.config.max_text_tokens, special_tokens=True)
+        return [(ids if texts[index] else None, index, cut) for index, (ids, cut) in enumerate(tokens)]
+
+    def _collate_texts(self, texts: Sequence[Any]) -> dict[str, Any]:
+        if self.tokenizer is None or not self.config.uses_text:
+            return {}
+        lengths = np.array([len(ids or ()) for ids in texts])
+        mask = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+        input_ids = np.full(mask.shape, self.tokenizer.pad_token_id or 0)
+        input_ids[mask] = [token for ids in texts for token in ids or ()]
+        return {"input_ids": torch.from_numpy(input_ids), "attention_mask": torch.from_numpy(mask)}
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str]) -> None:
+        """Save the tokenizer. The settings are the model's, so save the model to the same folder."""
+        with staged_folder(save_directory) as folder:
+            (folder / "processor_config.json").write_text(json.dumps({"processor_class": type(self).__name__}))
+            if self.tokenizer is not None:
+                self.tokenizer.save_pretrained(folder)
+                _forget_paths(folder / "tokenizer_config.json")
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **kwargs: Any) -> Self:
+        """Load the processor of a saved model, with the backbone's tokenizer if none was saved beside it."""
+        name, hub = str(pretrained_model_name_or_path), take_hub_options(kwargs)
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False, **hub)
+        if cached_file(name, "tokenizer_config.json", _raise_exceptions_for_missing_entries=False, **hub):
+            return cls(config, AutoTokenizer.from_pretrained(name, config=config, trust_remote_code=False, **hub))
+        backbone = config.base_model_name_or_path
+        return cls(config, backbone and load_tokenizer(backbone, **backbone_hub_options(config, hub)))
+
+    @classmethod
+    def register_for_auto_class(cls, auto_class: Any = None) -> None:
+        """Do nothing: see `AffectConfig.register_for_auto_class`."""
+
+
+def _forget_paths(tokenizer_config: Path) -> None:
+    """A tokenizer records where its files were, which is no business of a shared model."""
+    settings = json.loads(tokenizer_config.read_text(encoding="utf-8"))
+    kept = {name: value for name, value in settings.items() if not name.endswith(("_file", "_path", "_dir"))}
+    tokenizer_config.write_text(json.dumps(kept, indent=2, ensure_ascii=False), encoding="utf-8")

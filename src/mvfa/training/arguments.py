@@ -1,0 +1,58 @@
+"""The Trainer's arguments."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from transformers import TrainingArguments
+
+
+def _argument(default: Any, help: str) -> Any:
+    return field(default=default, metadata={"help": help})
+
+
+@dataclass
+class MVFATrainingArguments(TrainingArguments):
+    """`TrainingArguments` with defaults for these models. The Trainer sets those left at `None` to suit the model,
+    the task and the number of rows."""
+
+    learning_rate: float | None = _argument(None, "Peak learning rate; by default suited to the model.")
+    num_train_epochs: float | None = _argument(None, "Most epochs; by default suited to the number of rows.")
+    per_device_train_batch_size: int | None = _argument(None, "Rows per step; by default suited to their number.")
+    per_device_eval_batch_size: int = _argument(128, "Rows per evaluation step.")
+    weight_decay: float = _argument(0.05, "AdamW's weight decay.")
+    lr_scheduler_type: str = _argument("cosine", "The schedule after the warm-up.")
+    warmup_steps: float = _argument(0.1, "Steps of linear warm-up, or below 1 their share of all steps.")
+    eval_strategy: str = _argument("epoch", "When to score the validation rows: epoch, steps or no.")
+    save_strategy: str | None = _argument(None, "When to save a checkpoint; by default at each evaluation.")
+    save_total_limit: int | None = _argument(2, "Checkpoints to keep, the best among them.")
+    load_best_model_at_end: bool | None = _argument(None, "End on the best checkpoint; by default if there is one.")
+    metric_for_best_model: str | None = _argument(None, "By default weighted_f1 for classes and mae for scores.")
+    logging_steps: float = _argument(50, "Steps between logs.")
+    logging_nan_inf_filter: bool = _argument(False, "Hide non-finite losses from the log.")
+    remove_unused_columns: bool = _argument(False, "The processor chooses the columns.")
+    dataloader_pin_memory: bool = field(default_factory=torch.cuda.is_available, metadata={"help": "Pin batches."})
+    hub_strategy: str = _argument("end", "Only end is allowed: checkpoints hold pickles, which are never pushed.")
+
+    early_stopping_patience: int = _argument(8, "Evaluations without a new best before stopping; 0 never stops.")
+    weight_averaging: float = _argument(0.15, "Evaluate a running mean over about this share of the steps; 0 for none.")
+    preamble_budget_gb: float | None = _argument(None, "Memory for kept preambles; by default half of what is free.")
+    calibrate: bool = _argument(True, "Calibrate confidence on the validation rows when training ends.")
+
+    def __post_init__(self) -> None:
+        evaluates = self.eval_strategy != "no"
+        if self.save_strategy is None:
+            self.save_strategy = self.eval_strategy if evaluates else "epoch"
+            self.save_steps = (
+                self.eval_steps or self.logging_steps if self.eval_strategy == "steps" else self.save_steps
+            )
+        if self.load_best_model_at_end is None:
+            self.load_best_model_at_end = evaluates and self.save_strategy in (self.eval_strategy, "best")
+        if self.hub_strategy != "end":
+            raise ValueError("hub_strategy must be 'end': checkpoints hold pickles, which are never pushed.")
+        for name in ("learning_rate", "num_train_epochs", "per_device_train_batch_size", "per_device_eval_batch_size"):
+            if (value := getattr(self, name)) is not None and not value > 0:
+                raise ValueError(f"{name} must be above 0, not {value}.")
+        metric, direction = self.metric_for_best_model, self.greater_is_better
+        super().__post_init__()
+        self.metric_for_best_model, self.greater_is_better = metric, direction  # the Trainer knows the task

@@ -1,0 +1,59 @@
+import os
+import tempfile
+from functools import cache
+from types import SimpleNamespace
+
+import pytest
+
+# Before the libraries are imported: tests leave nothing in the user's caches, and tiny models run best on one thread.
+_CACHES = tempfile.TemporaryDirectory()
+os.environ |= {"HF_DATASETS_CACHE": _CACHES.name, "HF_ASSETS_CACHE": _CACHES.name, "OMP_NUM_THREADS": "1"}
+
+import tiny  # noqa: E402
+
+import mvfa  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """`backbone(family)` is the folder of a tiny random model."""
+    return cache(lambda family="llama": tiny.save_backbone(tmp_path_factory.mktemp(family), family))
+
+
+@pytest.fixture(scope="session")
+def table(tmp_path_factory):
+    """`table(task)` is the path of a table of 160 rows with no splits."""
+    return cache(
+        lambda task="classes": tiny.write_rows(tmp_path_factory.mktemp(task) / "rows.jsonl", tiny.make_rows(160, task))
+    )
+
+
+@pytest.fixture(scope="session")
+def trained(backbone, table, tmp_path_factory):
+    """`trained(model_type, task)` is a finished run, with its `folder`, `results` and `settings`. Do not change it."""
+
+    @cache
+    def run(model_type="mvfa", task="classes"):
+        folder = tmp_path_factory.mktemp(f"{model_type}-{task}")
+        settings = tiny.QUICK | {
+            "data": table(task),
+            "model_type": model_type,
+            "backbone": backbone("llama" if model_type == "mvfa" else "bert"),
+            "learning_rate": 1e-2,
+            "num_train_epochs": 4,
+        }
+        return SimpleNamespace(folder=folder, results=mvfa.train(output_dir=folder, **settings), settings=settings)
+
+    return run
+
+
+@pytest.fixture
+def build(backbone):
+    """`build(rows, family, **settings)` is a float32 MVFA model in evaluation mode, and its processor."""
+
+    def build(rows, family="llama", **settings):
+        config = mvfa.MVFAConfig.from_data(rows, backbone=backbone(family), **{"hidden_size": 32} | settings)
+        tiny.torch.manual_seed(0)
+        return mvfa.MVFAModel(config, dtype="float32").eval(), mvfa.MVFAProcessor(config)
+
+    return build
