@@ -14,8 +14,8 @@ from mvfa.tasks import Classes, Scores, Task, infer_task
 from mvfa.utterance import Utterance
 
 FORMAT_VERSION = 1
-# What transformers itself passes to a config.
-_INHERITED = {"model_type", "auto_map", "name_or_path", "_name_or_path", "attn_implementation", "torch_dtype"}
+# What transformers itself passes to a config, or writes into one.
+_INHERITED = ("model_type", "auto_map", "name_or_path", "_name_or_path", "torch_dtype", "use_cache")
 
 
 def option(default: Any, help: str, **bounds: Any) -> Any:
