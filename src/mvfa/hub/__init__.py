@@ -1,0 +1,1 @@
+"""Model cards and uploads. Both work on a saved folder."""
