@@ -1,0 +1,126 @@
+import json
+import re
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from browser import visit
+
+from mvfa import MVFAConfig
+from mvfa.evaluation.predictions import Predictions
+from mvfa.evaluation.report import rebuild_report, rendering, write_report
+from mvfa.models.processing import Example
+from mvfa.utterance import Utterance
+
+MARKUP = "</td><script>document.title='run'</script><img src=x> {{ rows }}"
+LABELS = ["高兴", "$\\bad{$", "</svg><b>&", "neutral"]
+HISTORY = [
+    {"epoch": 1.0, "loss": 1.2},
+    {"epoch": 1.0, "eval_loss": 1.1, "eval_weighted_f1": 0.6, "eval_mae": 0.5},
+    {"epoch": 2.0, "loss": 0.7},
+    {"epoch": 2.0, "eval_loss": 1.3, "eval_weighted_f1": 0.5, "eval_mae": 0.6},
+    {"epoch": 2.0, "eval_loss": 1.1, "eval_weighted_f1": 0.6, "eval_mae": 0.5},  # the best checkpoint, again
+]
+CONTRIBUTIONS = pd.DataFrame(
+    {
+        "condition": ["all modalities", "without text", "only text"],
+        "weighted_f1": [0.7, 0.4, 0.6],
+        "mae": [0.3, 0.6, 0.4],
+    }
+)
+
+
+def make_predictions(rows, labels=None):
+    """Noisy predictions of classes, or of scores without `labels`. The second row has nothing to predict from."""
+    random = np.random.default_rng(0)
+    if labels:
+        targets = random.integers(len(labels), size=rows)
+        logits = random.normal(size=(rows, len(labels))) + 2 * np.eye(len(labels))[targets]
+        logits -= np.logaddexp.reduce(logits, axis=1, keepdims=True)
+        arrays = {"predictions": logits.argmax(1), "logits": logits, "review_score": -logits.max(1)}
+    else:
+        targets, spread = random.uniform(-1, 1, rows), random.uniform(0.1, 0.5, rows)
+        arrays = {"predictions": targets + spread * random.normal(size=rows), "spread": spread}
+    examples = [
+        Example(Utterance(f"row{index}", MARKUP), None if index == 1 else [1], {}, target, index, ())
+        for index, target in enumerate(targets.tolist())
+    ]
+    return Predictions(MVFAConfig(labels=labels, score_range=None if labels else [-1, 1]), examples, arrays)
+
+
+def written(folder, predictions):
+    write_report(folder, predictions, "test", HISTORY, CONTRIBUTIONS)
+    return json.loads((folder / "report.json").read_text(encoding="utf-8"))
+
+
+def test_the_contents_agree_with_the_prediction_table(tmp_path):
+    predictions = make_predictions(200, LABELS)
+    contents, table, metrics = written(tmp_path, predictions), predictions.table(), predictions.metrics()
+    assert contents["metrics"] == pytest.approx({name: metrics[name] for name in contents["metrics"]})
+    counts = pd.crosstab(table["label"], table["prediction"].fillna("none")).loc[LABELS, [*LABELS, "none"]]
+    assert contents["confusion"]["counts"] == counts.to_numpy().tolist()
+    first = contents["classes"][0]
+    assert first["recall"] == pytest.approx(counts.iloc[0, 0] / counts.iloc[0].sum())
+    assert first["precision"] == pytest.approx(counts.iloc[0, 0] / counts.iloc[:, 0].sum())
+    worst = table[table["label"] != table["prediction"]].nlargest(20, "confidence")
+    assert [cells[0] for cells in contents["mistakes"]] == worst["id"].tolist()
+    assert contents["curves"]["eval_loss"] == [[1, 1.1], [2, 1.3]]
+
+
+@pytest.mark.parametrize("labels", [LABELS, None], ids=["classes", "scores"])
+def test_the_page_shows_every_figure_and_users_text_as_text(tmp_path, labels):
+    contents = written(tmp_path, make_predictions(300, labels))
+    with visit((tmp_path / "report.html").as_uri(), f"report-{contents['task']}") as page:
+        own = ["confusion", "classes"] if labels else ["scores"]
+        shown = page.locator("figure:has(svg)").evaluate_all("all => all.map(each => each.id)")
+        assert shown == ["loss", "validation", *own, "reliability", "risk_coverage", "modalities"]
+        assert page.locator("script, img, b").count() == 0
+        assert page.locator("#mistakes td.text").first.inner_text() == MARKUP
+        assert set(labels or ()) <= set(page.locator("#confusion text").all_text_contents())
+    if not labels:
+        assert contents["risk"][-1] == pytest.approx([1, contents["metrics"]["mae"]])
+
+
+@pytest.mark.parametrize(("rows", "labels"), [(1, LABELS), (1, None), (3000, [f"c{n}" for n in range(1000)])])
+def test_one_row_and_a_thousand_classes_give_a_small_page(tmp_path, rows, labels):
+    page = write_report(tmp_path, make_predictions(rows, labels), "validation", [], None).read_text(encoding="utf-8")
+    assert f"{rows:,} validation rows" in page
+    assert len(page) < 400_000
+    assert not re.search(r"\bnan\b", re.sub(r'"data:[^"]*"', "", page))
+
+
+def test_rebuilding_gives_the_same_page_and_saves_the_figures(tmp_path):
+    settings = dict(matplotlib.rcParams)
+    page = write_report(tmp_path, make_predictions(20, LABELS[1:]), "test", [], None)
+    before = page.read_bytes()
+    page.unlink()
+    assert rebuild_report(tmp_path, tmp_path / "figures").read_bytes() == before
+    names = ("classes", "confusion", "reliability", "risk_coverage")
+    saved = {file.name: file.read_bytes()[:4] for file in (tmp_path / "figures").iterdir()}
+    assert saved == {f"{name}.png": b"\x89PNG" for name in names} | {f"{name}.pdf": b"%PDF" for name in names}
+    assert dict(matplotlib.rcParams) == settings
+
+
+@pytest.mark.filterwarnings("error:Glyph")
+def test_chinese_labels_are_drawn_or_the_font_to_install_is_named(tmp_path, monkeypatch):
+    figure = matplotlib.figure.Figure(figsize=(1, 1))
+    figure.subplots().set_yticks([0], ["高兴"])
+    with monkeypatch.context() as patch, pytest.raises(ValueError, match=r"高兴.*fonts-noto-cjk"):
+        patch.setattr(rendering, "findSystemFonts", list)
+        rendering.save_figures({"chinese": figure}, tmp_path)
+    assert not list(tmp_path.iterdir())
+    if not any(re.search("cjk|wqy", path, re.IGNORECASE) for path in rendering.findSystemFonts()):
+        pytest.skip("needs a Chinese font")
+    rendering.save_figures({"chinese": figure}, tmp_path)
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["chinese.pdf", "chinese.png"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"), [(None, "does not exist"), ('{"format_v', "damaged"), ('{"format_version": 99}', "Upgrade")]
+)
+def test_unusable_contents_get_a_message(tmp_path, text, message):
+    if text:
+        (tmp_path / "report.json").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        rebuild_report(tmp_path)
