@@ -15,12 +15,6 @@ from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from mvfa.files import write_text
 
 CARD_NAME = "README.md"
-# The settings of a feature recipe that name a model, each with that of its revision.
-FEATURE_MODELS = {
-    "audio_encoder": "audio_revision",
-    "video_encoder": "video_revision",
-    "transcriber": "transcriber_revision",
-}
 _SPLITS = {"eval": "validation", "test": "test"}
 _METRICS = (
     *("accuracy", "unweighted_accuracy", "weighted_f1", "macro_f1", "majority_accuracy", "ece", "nll", "brier", "aurc"),
