@@ -121,6 +121,7 @@ def test_a_recording_with_subtitles_becomes_a_timeline(build, serve, tmp_path):
         "1\n00:00:00,000 --> 00:00:01,000\nANN: stop it now\n\n2\n00:00:02,000 --> 00:00:04,000\nBO: ${1+1} & more\n"
     )
     with visit(serve(tmp_path / "model").local_url, "app-timeline") as page:
+        assert page.get_by_label("Earlier turns").count() == 0  # this model was trained without dialogues
         upload(page.locator("#recording"), recording)
         upload(page.locator("#subtitles"), tmp_path / "talk.srt")
         page.get_by_role("button", name="Predict", exact=True).click()

@@ -41,7 +41,7 @@ def make_predictions(rows, labels=None):
         arrays = {"predictions": logits.argmax(1), "logits": logits, "review_score": -logits.max(1)}
     else:
         targets, spread = random.uniform(-1, 1, rows), random.uniform(0.1, 0.5, rows)
-        arrays = {"predictions": targets + spread * random.normal(size=rows), "spread": spread}
+        arrays = {"predictions": (targets + spread * random.normal(size=rows)).clip(-1, 1), "spread": spread}
     examples = [
         Example(Utterance(f"row{index}", MARKUP), None if index == 1 else [1], {}, target, index, ())
         for index, target in enumerate(targets.tolist())

@@ -40,7 +40,7 @@ def build_app(predictor: Predictor) -> gr.Blocks:
     config, lock = predictor.model.config, Lock()
     with gr.Blocks(title="mvfa", analytics_enabled=False, delete_cache=(KEPT_SECONDS // 6, KEPT_SECONDS)) as app:
         subject = "Emotion" if config.labels else "Sentiment"
-        gr.HTML(render("heading", subject, config.modalities), padding=False)
+        gr.HTML(render("heading", subject, config.modalities))
         with gr.Tab("Utterance or recording" if media_suffixes(config) else "Utterance"):
             _form(predictor, lock)
         with gr.Tab("Table"):
@@ -55,7 +55,7 @@ def launch(predictor: Predictor, host: str = "127.0.0.1", port: int | None = Non
         server_port=port,
         share=share,
         max_file_size=MAX_UPLOAD,
-        theme=gr.themes.Default(primary_hue="blue"),
+        theme=gr.themes.Default(primary_hue="blue", font=["system-ui", "sans-serif"]),
         footer_links=[],
         run_history=False,
         enable_monitoring=False,
@@ -69,11 +69,11 @@ def _form(predictor: Predictor, lock: Lock) -> None:
         with gr.Column(scale=2):
             if config.uses_text:
                 fields["text"] = gr.Textbox(label="Text", lines=2)
-            if config.uses_text and getattr(config, "context_tokens", 0):
-                with gr.Accordion("Dialogue", open=False):
-                    fields["speaker"] = gr.Textbox(label="Speaker")
-                    hint = "Bo: It broke again."
-                    fields["context"] = gr.Textbox(label="Earlier turns, one on each line", placeholder=hint, lines=3)
+                if getattr(config, "use_speakers", False):
+                    fields["speaker"] = gr.Textbox(label="Speaker (optional)")
+                if getattr(config, "use_context", False):
+                    label, hint = "Earlier turns, one on each line (optional)", "Bo: It broke again."
+                    fields["context"] = gr.Textbox(label=label, placeholder=hint, lines=2)
             if suffixes := media_suffixes(config):
                 label = "Audio or video" if ".wav" in suffixes else "Video"
                 fields["recording"] = _upload(label, suffixes, elem_id="recording")
@@ -125,7 +125,7 @@ def _table(predictor: Predictor, lock: Lock) -> None:
 
 
 def _upload(label: str, suffixes: list[str], **options: Any) -> gr.File:
-    return gr.File(label=label, file_types=suffixes, height=150, **options)
+    return gr.File(label=label, file_types=suffixes, height=170, **options)
 
 
 def _guarded(predict: Callable[[dict[Any, Any]], Any], lock: Lock, *cleared: Any) -> Callable[[dict[Any, Any]], Any]:

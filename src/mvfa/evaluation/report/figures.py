@@ -65,7 +65,7 @@ def _loss(axes: Axes, contents: Contents) -> None:
     _line(axes, contents["curves"]["loss"], BLUE, "Training")
     _line(axes, contents["curves"]["eval_loss"], ORANGE, "Validation")
     axes.set(xlabel="Epoch", ylabel="Loss")
-    axes.legend(frameon=False, loc="upper right")
+    axes.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, borderaxespad=0)
 
 
 def _validation(axes: Axes, contents: Contents) -> None:
