@@ -19,6 +19,8 @@ CORE = [
     "pyarrow>=27",
     "matplotlib>=3.11",
     "psutil>=7",
+    "jinja2>=3.1",
+    "pyyaml>=6",
     "openpyxl>=3.1",
     "sentencepiece>=0.2",
 ]
@@ -28,7 +30,11 @@ EXTRAS = {
     "quantization": ["bitsandbytes>=0.51"],
 }
 EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
-EXTRAS["dev"] = [*EXTRAS["all"], "pytest>=9", "pytest-xdist>=3.9", "ruff>=0.17", "mypy>=2.5", "scikit-image>=0.26"]
+EXTRAS["dev"] = [
+    *EXTRAS["all"],
+    *("pytest>=9", "pytest-xdist>=3.9", "ruff>=0.17", "mypy>=2.5"),
+    *("scikit-image>=0.26", "playwright>=1.66", "markdown-it-py>=4"),
+]
 
 setup(
     name="mvfa",

@@ -7,4 +7,4 @@ def require(*modules: str, extra: str) -> None:
     """Raise an error that says what to install if one of these modules is missing."""
     for module in modules:
         if find_spec(module) is None:
-            raise ImportError(f'This needs {module}: pip install "mvfa[{extra}]"')
+            raise ImportError(f'This needs {module}. Install mvfa[{extra}]: in its clone, pip install ".[{extra}]"')

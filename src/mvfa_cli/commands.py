@@ -147,3 +147,34 @@ def study(arguments: Sequence[str]) -> None:
         for variant in flags.get("variants", ())
     }
     print(mvfa.study(**flags).markdown())
+
+
+def report(arguments: Sequence[str]) -> None:
+    from mvfa.evaluation.report import rebuild_report
+
+    parser = _parser("report", model=True)
+    parser.add_argument("--figures", help="A folder for each figure as PNG and PDF.")
+    flags = parser.parse(arguments)
+    print(f"Wrote {rebuild_report(flags.pop('model'), **flags)}.")
+
+
+def push(arguments: Sequence[str]) -> None:
+    from mvfa.hub.push import push_folder
+
+    parser = _parser("push", model=True)
+    parser.add_argument("--repo_id", required=True, help="Where to, as in org/mvfa-chatglm3-meld.")
+    parser.add_argument("--private", action="store_true", help="Create the repository as private.")
+    parser.add_argument("--backbone", help="The Hub id of a backbone that was trained from a local folder.")
+    flags = parser.parse(arguments)
+    print(push_folder(flags.pop("model"), **flags).commit_url)
+
+
+def app(arguments: Sequence[str]) -> None:
+    from mvfa.app import launch
+
+    parser = _parser("app", PlacementOptions, model=True)
+    parser.add_argument("--host", help="The address to listen on. [127.0.0.1]")
+    parser.add_argument("--port", type=int, help="By default the first free one from 7860.")
+    parser.add_argument("--share", action="store_true", help="Also open a public link through Gradio's servers.")
+    flags = parser.parse(arguments)
+    launch(_predictor(flags), **flags)

@@ -53,4 +53,4 @@ import mvfa.media.extraction
 """
     run = subprocess.run([sys.executable, "-c", code, *sys.modules["mvfa"].__path__], capture_output=True, text=True)
     assert run.stdout == "imported\n"
-    assert run.stderr.strip().endswith('pip install "mvfa[media]"')
+    assert run.stderr.strip().endswith('pip install ".[media]"')

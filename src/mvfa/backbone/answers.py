@@ -38,6 +38,11 @@ class Answers:
         on_path = [[branch[: len(other)] == other for other in branches] for branch in branches]
         self.branch_visible = np.array(on_path, dtype=bool).reshape(len(branches), len(branches))
 
+    @property
+    def first_choice(self) -> np.ndarray:
+        """The tokens between which the LLM first has to choose."""
+        return next(tokens for tokens in map(np.unique, self.tokens.T) if len(tokens) > 1)
+
     def token_log_probs(self, logits: Tensor) -> Tensor:
         """(rows, nodes, vocabulary) -> (rows, answers, depth), over the whole vocabulary, and 0 at the padding."""
         nodes, tokens = send(self.nodes, logits.device), send(self.tokens, logits.device)

@@ -14,7 +14,7 @@ from transformers import DynamicCache, PreTrainedModel
 from mvfa.backbone import attention
 from mvfa.backbone.answers import Answers
 from mvfa.backbone.attention import Group, Plan
-from mvfa.backbone.linear import pack_linear_layers
+from mvfa.backbone.linear import keep_differentiable, pack_linear_layers
 from mvfa.backbone.lora import lora_disabled
 from mvfa.backbone.preambles import Preamble, Preambles, head_of, pass_tokens
 from mvfa.backbone.prompts import Block, Prompt
@@ -37,6 +37,7 @@ class Engine:
     def __init__(self, backbone: PreTrainedModel, state_layers: Sequence[int] = ()) -> None:
         self.backbone = backbone.requires_grad_(False).eval()
         self.preambles = Preambles(backbone, state_layers)
+        keep_differentiable(backbone)
         try:
             self._check_architecture()
         except (NotImplementedError, TypeError, AttributeError, IndexError) as error:

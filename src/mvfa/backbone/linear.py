@@ -1,4 +1,4 @@
-"""Frozen linear layers whose weights are laid out once for the CPU's bfloat16 kernels."""
+"""The layout of frozen linear layers' weights on a CPU."""
 
 from typing import Any
 
@@ -23,7 +23,8 @@ class _PackedProduct(torch.autograd.Function):
 
 
 class PackedLinear(nn.Linear):
-    """An `nn.Linear` in every respect, which takes a faster route while it is frozen, in bfloat16 and on the CPU."""
+    """An `nn.Linear` in every respect, which uses weights laid out once for the CPU's kernels
+    while it is frozen, in bfloat16 and on the CPU."""
 
     _packed: dict[bool, tuple[tuple[int, int], Tensor]]
 
@@ -46,6 +47,14 @@ class PackedLinear(nn.Linear):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_packed": {}}  # packed tensors cannot be copied
+
+
+def keep_differentiable(backbone: nn.Module) -> None:
+    """Stop bitsandbytes from repacking 4-bit weights, at the first pass without gradient, into a CPU format that
+    has no backward pass."""
+    for module in backbone.modules():
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            module.support_avx512bf16_for_cpu = False  # type: ignore[assignment]
 
 
 def pack_linear_layers(backbone: nn.Module) -> None:

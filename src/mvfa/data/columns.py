@@ -184,4 +184,4 @@ def _stream_cell(cell: Any, folder: Path) -> np.ndarray | str | None:
             f"{text[:60]!r} is not the path of a .npy or media file. Numbers go in '<stream>.<name>' columns; "
             "leave out any other column with --modalities"
         )
-    return os.path.normpath(folder / Path(text.replace("\\", "/")).expanduser())
+    return os.path.normpath(folder / os.path.expanduser(text.replace("\\", "/")))  # noqa: PTH111 (never raises)

@@ -20,7 +20,8 @@ def fit_calibration(predictions: Predictions) -> Calibration | None:
     targets = predictions.targets[scored]
     if predictions.config.task == "scores":  # split conformal prediction
         errors = np.sort(np.abs(arrays["predictions"] - targets) / arrays["spread"])
-        return Calibration(interval=float(errors[int(np.ceil((len(errors) + 1) * COVERAGE)) - 1]), coverage=COVERAGE)
+        interval = float(errors[int(np.ceil((len(errors) + 1) * COVERAGE)) - 1])
+        return Calibration(review_threshold=_threshold(arrays["spread"]), interval=interval, coverage=COVERAGE)
 
     logits = arrays["logits"]
     rows, classes = logits.shape
@@ -34,7 +35,11 @@ def fit_calibration(predictions: Predictions) -> Calibration | None:
         (0.0, 0.25, 0.5, 0.75, 1.0),
         key=lambda weight: aurc(correct=correct, review_scores=entropy + weight * (conflict - entropy)),
     )
-    return Calibration(temperature=float(temperature), conflict_weight=weight)
+    return Calibration(float(temperature), weight, _threshold(entropy + weight * (conflict - entropy)))
+
+
+def _threshold(review_scores: np.ndarray) -> float:
+    return float(np.quantile(review_scores, 0.8))
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -40,7 +41,7 @@ def table_metrics(table: pd.DataFrame, score_range: Sequence[float] | None = Non
         if len(scored):
             metrics |= confidence_metrics(
                 probabilities=scored[[f"p_{label}" for label in labels]].to_numpy(),
-                references=[labels.index(label) for label in scored["label"]],
+                references=pd.Index(labels).get_indexer(scored["label"]),
                 review_scores=scored["review_score"].to_numpy(),
             )
     elif len(scored):
@@ -51,3 +52,12 @@ def table_metrics(table: pd.DataFrame, score_range: Sequence[float] | None = Non
             metrics["interval_width"] = float(np.mean(scored["high"] - scored["low"]))
     cut = int(labelled["status"].str.contains(TEXT_CUT).sum())
     return metrics | {"rows": len(labelled), "invalid_rows": len(labelled) - len(scored), "cut_texts": cut}
+
+
+def metric_names(labels: Sequence[str] | None, score_range: Sequence[float] | None) -> list[str]:
+    """The metrics of a task, found by scoring a perfect table."""
+    truth = list(labels or np.linspace(*score_range or (), num=11))
+    columns: dict[str, Any] = {"label": truth, "prediction": truth, "status": "ok", "review_score": 0.0}
+    if labels:
+        columns |= {"confidence": 1.0} | {f"p_{label}": np.equal(truth, label) * 1.0 for label in labels}
+    return list(table_metrics(pd.DataFrame(columns), score_range))

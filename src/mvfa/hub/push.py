@@ -51,7 +51,7 @@ def push_folder(
     card = pinned = None
     if files.keys() & {CONFIG_NAME, WEIGHTS_NAME} or PROCESSOR_NAME not in files:
         config = _read_config(Path(folder))
-        pinned = _replace_paths(config, backbone, api)
+        pinned = replace_paths(config, backbone, api)
         with TemporaryDirectory() as scratch:
             write_json(config, Path(scratch, CONFIG_NAME))
             files[CONFIG_NAME] = Path(scratch, CONFIG_NAME).read_bytes()
@@ -83,7 +83,7 @@ def _read_config(folder: Path) -> dict[str, Any]:
     return config
 
 
-def _replace_paths(config: dict[str, Any], backbone: str | None, api: HfApi) -> tuple[str, str] | None:
+def replace_paths(config: dict[str, Any], backbone: str | None, api: HfApi) -> tuple[str, str] | None:
     """Make the config mean the same on any machine, or refuse. Returns the id and commit of a new backbone."""
     recipe = config.get("feature_recipe") or {}
     for name, revision in _FEATURE_MODELS.items():

@@ -10,11 +10,13 @@ class Calibration:
     Attributes:
         temperature: Divides the log-probabilities of the classes.
         conflict_weight: The share of conflict in `review_score`; the rest is normalised entropy.
+        review_threshold: The `review_score` above which the least trusted fifth of the validation rows lay.
         interval: A score's interval reaches this many of its `spread` to either side.
         coverage: The share of validation scores that their intervals covered.
     """
 
     temperature: float = 1.0
     conflict_weight: float = 0.0
+    review_threshold: float | None = None
     interval: float | None = None
     coverage: float | None = None

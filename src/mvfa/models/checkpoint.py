@@ -1,8 +1,11 @@
 """A model's files: `config.json`, its own weights in `model.safetensors`, and a stub that imports this package."""
 
 import os
+from collections.abc import Callable
+from tempfile import TemporaryDirectory
 from typing import Any
 
+from huggingface_hub import CommitInfo
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -10,6 +13,7 @@ from transformers import PreTrainedConfig
 from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
 from mvfa.files import staged_folder
+from mvfa.hub.push import push_folder
 
 STUB_MODULE = "modeling_mvfa"
 _SHARED_HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download")
@@ -35,6 +39,12 @@ def write_checkpoint(directory: str | os.PathLike[str], config: PreTrainedConfig
         save_file(tensors, folder / SAFE_WEIGHTS_NAME, metadata={"format": "pt"})
         config.save_pretrained(folder)
         (folder / f"{STUB_MODULE}.py").write_text(f"from mvfa import {', '.join(classes.values())}  # noqa: F401\n")
+
+
+def push_saved(save: Callable[[str], None], repo_id: str, **kwargs: Any) -> CommitInfo:
+    with TemporaryDirectory() as folder:
+        save(folder)
+        return push_folder(folder, repo_id, **kwargs)
 
 
 def read_config(name: str, hub: dict[str, Any]) -> dict[str, Any]:

@@ -7,15 +7,16 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 import torch
+from huggingface_hub import CommitInfo
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 
 from mvfa.models.calibration import Calibration
-from mvfa.models.checkpoint import read_config, read_weights, take_hub_options, write_checkpoint
+from mvfa.models.checkpoint import push_saved, read_config, read_weights, take_hub_options, write_checkpoint
 from mvfa.models.configuration import AffectConfig, refuse_unknown
 from mvfa.models.layers import ByStream, Frames, Standardizer
-from mvfa.models.processing import Example
+from mvfa.models.processing import AffectProcessor, Example
 from mvfa.models.streams import sample_frames
 
 PLACEMENT = ("dtype", "device_map", "max_memory", "offload_folder", "quantization_config")
@@ -70,7 +71,7 @@ class AffectModel(PreTrainedModel):
         return 1.0
 
     @torch.no_grad()
-    def fit_statistics(self, examples: Sequence[Example]) -> None:
+    def fit_statistics(self, examples: Sequence[Example], processor: AffectProcessor) -> None:
         """Fit, on training rows, every standardizer that has not been fitted."""
         for name in self.config.streams:
             rows = [example.streams[name] for example in examples if name in example.streams]
@@ -110,6 +111,10 @@ class AffectModel(PreTrainedModel):
         """Save the config and the trained weights, and none of a frozen backbone."""
         if is_main_process:
             write_checkpoint(save_directory, self.config, self.stored_weights())
+
+    def push_to_hub(self, repo_id: str, **kwargs: Any) -> CommitInfo:
+        """Upload the model with a card. See `mvfa.hub.push.push_folder`."""
+        return push_saved(self.save_pretrained, repo_id, **kwargs)
 
     @classmethod
     def from_pretrained(

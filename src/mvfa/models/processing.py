@@ -10,13 +10,14 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from huggingface_hub import CommitInfo
 from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerBase, ProcessorMixin
 from transformers.utils import cached_file
 
 from mvfa.backbone.loading import load_tokenizer
 from mvfa.data.rows import to_utterances
 from mvfa.files import staged_folder
-from mvfa.models.checkpoint import backbone_hub_options, take_hub_options
+from mvfa.models.checkpoint import backbone_hub_options, push_saved, take_hub_options
 from mvfa.models.configuration import AffectConfig
 from mvfa.models.streams import matched_frames, pad_frames
 from mvfa.tasks import Classes
@@ -180,6 +181,10 @@ class AffectProcessor(ProcessorMixin):
             if self.tokenizer is not None:
                 self.tokenizer.save_pretrained(folder)
                 _forget_paths(folder / "tokenizer_config.json")
+
+    def push_to_hub(self, repo_id: str, **kwargs: Any) -> CommitInfo:
+        """Upload the tokenizer, to stand beside a model. See `mvfa.hub.push.push_folder`."""
+        return push_saved(self.save_pretrained, repo_id, **kwargs)
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | os.PathLike[str], **kwargs: Any) -> Self:

@@ -1,10 +1,23 @@
 """The Trainer's arguments."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import TrainingArguments
+
+
+# Arguments of the parent that would be ignored or do harm here.
+_FIXED = {
+    "hub_strategy": ("end", "checkpoints hold pickles, which are never pushed"),
+    "train_sampling_strategy": ("random", "rows are shuffled by dialogue, so that they share preambles"),
+    "label_smoothing_factor": (0, "each model computes its own loss"),
+    "neftune_noise_alpha": (None, "the embeddings are frozen; see stream_noise and text_dropout"),
+    "bf16_full_eval": (False, "it would round the trained weights; see dtype"),
+    "fp16_full_eval": (False, "it would round the trained weights; see dtype"),
+    "dataloader_drop_last": (False, "evaluation would lose rows"),
+}
 
 
 def _argument(default: Any, help: str) -> Any:
@@ -48,11 +61,21 @@ class MVFATrainingArguments(TrainingArguments):
             )
         if self.load_best_model_at_end is None:
             self.load_best_model_at_end = evaluates and self.save_strategy in (self.eval_strategy, "best")
-        if self.hub_strategy != "end":
-            raise ValueError("hub_strategy must be 'end': checkpoints hold pickles, which are never pushed.")
+        for name, (value, reason) in _FIXED.items():
+            if getattr(self, name) != value:
+                raise ValueError(f"{name} cannot be set: {reason}.")
         for name in ("learning_rate", "num_train_epochs", "per_device_train_batch_size", "per_device_eval_batch_size"):
             if (value := getattr(self, name)) is not None and not value > 0:
                 raise ValueError(f"{name} must be above 0, not {value}.")
         metric, direction = self.metric_for_best_model, self.greater_is_better
         super().__post_init__()
         self.metric_for_best_model, self.greater_is_better = metric, direction  # the Trainer knows the task
+
+    def hub_options(self) -> dict[str, Any]:
+        """Where `push_folder` pushes to."""
+        return {
+            "repo_id": self.hub_model_id or Path(self.output_dir).absolute().name,
+            "private": self.hub_private_repo,
+            "token": self.hub_token,
+            "revision": self.hub_revision,
+        }

@@ -6,12 +6,17 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from huggingface_hub import HfApi
 from transformers import AutoConfig, set_seed
 
 from mvfa.data.writing import write_table
+from mvfa.evaluation.predictions import Predictions, predict_examples
+from mvfa.evaluation.robustness import robustness_table
 from mvfa.evaluation.summary import summarize
+from mvfa.evaluation.tables import metric_names
 from mvfa.files import write_json
 from mvfa.hardware import reuse_freed_memory
+from mvfa.hub.push import push_folder, replace_paths
 from mvfa.models.configuration import AffectConfig
 from mvfa.models.modeling import AffectModel
 from mvfa.models.mvfa import MVFAConfig, MVFAModel
@@ -26,10 +31,12 @@ from mvfa.utterance import fingerprint
 
 logger = logging.getLogger(__name__)
 
+REPORT_ROWS = 300  # on which the report measures what each modality contributes
 # Settings that do not change a run's result, and may differ when it is continued.
 _INCIDENTAL = {
     *("data", "output_dir", "overwrite_output_dir", "resume_from_checkpoint", "disable_tqdm", "log_level"),
-    *("preamble_budget_gb", "per_device_eval_batch_size", "hub_token", "report"),
+    *("preamble_budget_gb", "per_device_eval_batch_size", "report"),
+    *("push_to_hub", "hub_token", "hub_model_id", "hub_private_repo", "hub_revision"),
 }
 
 
@@ -61,12 +68,16 @@ def run(settings: Settings, splits: Splits, backbones: dict[Any, Any] | None = N
         folder.check()
         if results := folder.results():
             logger.info("%s already holds this run. Give --overwrite_output_dir to train it again.", folder.path)
+            _push(args)
             return results
 
     source = AutoConfig.from_pretrained(settings.run.model, trust_remote_code=False) if settings.run.model else None
     config = _configure(settings, splits, source)
+    if args.push_to_hub:
+        replace_paths(config.to_dict(), None, HfApi())  # refuses now what the push would refuse after training
     processor = MODEL_TYPES[config.model_type].processor(config)
     examples = {name: processor.encode(rows, training=name == "train") for name, rows in splits.rows.items()}
+    _check_metric(args.metric_for_best_model, config)
     model = _build_model(config, settings, args.seed, {} if backbones is None else backbones)
     if source is not None:
         logger.info(adopt_weights(model, source, str(settings.run.model)))
@@ -77,7 +88,7 @@ def run(settings: Settings, splits: Splits, backbones: dict[Any, Any] | None = N
 
     results = trainer.train(args.resume_from_checkpoint or True).metrics
     results["trainable_parameters"] = model.get_nb_trainable_parameters()[0]
-    trainer.save_model(_internal_call=True)
+    trainer.save_model(_internal_call=True)  # without a push, which comes once the results are known
     if trainer.eval_dataset:
         results |= trainer.evaluate()
     test = trainer.predict_rows(examples["test"]) if "test" in examples else None
@@ -87,9 +98,41 @@ def run(settings: Settings, splits: Splits, backbones: dict[Any, Any] | None = N
         if test is not None:
             write_table(test.table(), folder.path / PREDICTIONS_NAME)
             logger.info(summarize(test, "Test rows"))
+        if settings.run.report:
+            _report(trainer, test)
+        trainer.create_model_card(dataset=Path(settings.run.data).stem, results=results)
         trainer.save_state()
         write_json(results, folder.path / RESULTS_NAME)
+        _push(args)
     return results
+
+
+def _check_metric(name: str | None, config: AffectConfig) -> None:
+    known = ["loss", *metric_names(config.labels, config.score_range)]
+    if name and name.removeprefix("eval_") not in known:
+        raise ValueError(f"metric_for_best_model is {name!r}. For this task choose from {', '.join(known[:20])}.")
+
+
+def _push(args: MVFATrainingArguments) -> None:
+    if args.push_to_hub and args.should_save:
+        logger.info("Pushed to %s", push_folder(args.output_dir, **args.hub_options()).commit_url)
+
+
+def _report(trainer: MVFATrainer, test: Predictions | None) -> None:
+    from mvfa.evaluation.report import write_report
+
+    model, processor, validation = trainer.model, trainer.processor, trainer.eval_dataset
+    contributions = None
+    if validation and len(model.config.modalities or ()) > 1:
+        bundles = sorted({example.bundle for example in validation})
+        chosen = set(bundles[:: -(-len(validation) // REPORT_ROWS)])
+        sample = [example for example in validation if example.bundle in chosen]
+        contributions = robustness_table(model, processor, sample, noise_levels=())
+    if test is not None and test.scored.any():
+        write_report(trainer.args.output_dir, test, "test", trainer.state.log_history, contributions)
+    elif validation:
+        predictions = predict_examples(model, processor, validation)
+        write_report(trainer.args.output_dir, predictions, "validation", trainer.state.log_history, contributions)
 
 
 def _configure(settings: Settings, splits: Splits, source: AffectConfig | None) -> AffectConfig:

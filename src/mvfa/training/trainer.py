@@ -10,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 import torch
+from huggingface_hub import CommitInfo
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, SequentialSampler
 from transformers import Trainer
@@ -17,6 +18,8 @@ from transformers.trainer_utils import EvalLoopOutput, PredictionOutput, TrainOu
 
 from mvfa.evaluation.calibration import fit_calibration
 from mvfa.evaluation.predictions import Predictions, batch_order, output_arrays
+from mvfa.hub.card import CARD_NAME, write_card
+from mvfa.hub.push import push_folder
 from mvfa.models.modeling import AffectModel
 from mvfa.models.processing import AffectProcessor, Example
 from mvfa.training.arguments import MVFATrainingArguments
@@ -99,7 +102,7 @@ class MVFATrainer(Trainer):
             budget=None if budget is None else budget * 1e9,
             progress=self.is_local_process_zero() and not self.args.disable_tqdm,
         )
-        self.model.fit_statistics(self.examples)
+        self.model.fit_statistics(self.examples, self.processor)
         output = super().train(resume_from_checkpoint, **kwargs)
         self._check_losses()
         if self.args.calibrate and self.eval_dataset:
@@ -191,6 +194,23 @@ class MVFATrainer(Trainer):
             if self.is_in_train:
                 self.averaging.save(folder)
 
+    def create_model_card(self, dataset: str | None = None, results: dict[str, float] | None = None) -> None:
+        """Write README.md beside the saved model, by default with the best evaluation's results."""
+        if self.is_world_process_zero():
+            evaluations = [entry for entry in self.state.log_history if "eval_loss" in entry]
+            best = [entry for entry in evaluations if entry["step"] == self.state.best_global_step]
+            results = results or (best if self.args.load_best_model_at_end and best else evaluations or [{}])[-1]
+            write_card(self.args.output_dir, results, dataset=dataset, arguments=self.args.to_dict())
+
+    def push_to_hub(self, commit_message: str | None = None, **kwargs: Any) -> CommitInfo | None:
+        """Save the model and its processor, add a card if there is none, and upload only those."""
+        self.save_model(_internal_call=True)
+        if not self.is_world_process_zero():
+            return None
+        if not (Path(self.args.output_dir) / CARD_NAME).exists():
+            self.create_model_card()
+        return push_folder(self.args.output_dir, commit_message=commit_message, **self.args.hub_options() | kwargs)
+
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: nn.Module | None = None) -> None:
         super()._load_from_checkpoint(resume_from_checkpoint, model)
         self.averaging.load(Path(resume_from_checkpoint))
@@ -205,6 +225,7 @@ def _completed(args: MVFATrainingArguments, model: AffectModel, rows: int, valid
             setattr(args, name, value)
     if args.greater_is_better is None:
         args.greater_is_better = not str(args.metric_for_best_model).endswith(LOWER_IS_BETTER)
+    args._n_gpu = min(args.n_gpu, 1)  # DataParallel cannot divide prompts; several GPUs take several processes
     if not validates:
         args.eval_strategy, args.load_best_model_at_end = "no", False
     return args

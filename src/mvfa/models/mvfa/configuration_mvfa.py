@@ -33,7 +33,7 @@ class MVFAConfig(AffectConfig):
     template: str | None = option(None, "Your own prompt, with the slots {text}, {pseudo} and {answers}.")
     use_context: bool | None = option(None, "Show earlier turns of the dialogue; by default in the fast layout.")
     use_speakers: bool | None = option(None, "Show speakers' names; by default in the fast layout.")
-    context_tokens: int = option(320, "Most tokens in a block of a dialogue.", low=1)
+    context_tokens: int = option(192, "Most tokens in a block of a dialogue.", low=1)
     context_dropout: float = option(0.2, "Share of dialogues trained without context or true names.", low=0, high=1)
     text_layers: list[float] = option([0.6, 0.75], "Depths of the hidden states that are pooled.", low=0, high=1)
     text_dropout: float = option(0.2, "Dropout on the text's features.", low=0, high=0.95)
@@ -41,7 +41,8 @@ class MVFAConfig(AffectConfig):
     fusion: str = option("mvfa", "mvfa, mse, almt, or a name given to register_fusion.")
     hidden_size: int = option(256, "Width of the adapter.", low=1)
     num_attention_heads: int = option(4, "Heads of the adapter's attention.", low=1)
-    lstm_sizes: list[int] = option([64], "Width of the LSTMs: one value, or one per stream by name order.", low=1)
+    lstm_size: int = option(64, "Width of each stream's LSTM.", low=1)
+    video_lstm_size: int | None = option(None, "Width of the video's LSTM, if it differs.", low=1)
     lstm_layers: int = option(1, "Layers of each LSTM.", low=1)
     stream_shortcut: bool = option(True, "Add a linear map of each frame to its LSTM state.")
     use_mtf: bool = option(True, "Multi-view text-guided fusion. Off: the mean of each modality.")
@@ -81,8 +82,6 @@ class MVFAConfig(AffectConfig):
             raise ValueError("views and text_layers each need at least one value.")
         if self.hidden_size % self.num_attention_heads:
             raise ValueError(f"hidden_size must be a multiple of num_attention_heads, {self.num_attention_heads}.")
-        if len(self.lstm_sizes) not in (1, len(self.streams)) and self.streams:
-            raise ValueError(f"lstm_sizes takes one value, or one for each of {', '.join(self.streams)}.")
 
     @property
     def state_layers(self) -> list[int]:
@@ -118,7 +117,7 @@ class MVFAConfig(AffectConfig):
 
     def training_defaults(self, rows: int) -> dict[str, Any]:
         return {
-            "learning_rate": 5e-4,
-            "per_device_train_batch_size": 32 if rows >= 2000 else 16,
+            "learning_rate": 1e-3,
+            "per_device_train_batch_size": 64 if rows >= 4000 else 32 if rows >= 600 else 16,
             "num_train_epochs": min(max(round(500 / math.sqrt(rows)), 2), 30),
         }

@@ -20,7 +20,7 @@ from mvfa.models.checkpoint import backbone_hub_options
 from mvfa.models.layers import ByStream, Dropout, Frames, Standardizer
 from mvfa.models.modeling import AffectModel, AffectOutput
 from mvfa.models.mvfa.configuration_mvfa import MVFAConfig
-from mvfa.models.mvfa.fusions import FUSIONS
+from mvfa.models.mvfa.fusions import find_fusion
 from mvfa.models.processing import Example
 from mvfa.tasks import Scores
 
@@ -30,8 +30,10 @@ STATISTICS_ROWS = 512
 class MVFAStreamEncoder(nn.Module):
     """H_m, one vector per frame. The LSTM runs forward only, so padding cannot reach a real frame."""
 
-    def __init__(self, config: MVFAConfig, width: int, lstm_size: int) -> None:
+    def __init__(self, config: MVFAConfig, name: str) -> None:
         super().__init__()
+        width = config.streams[name]["width"]
+        lstm_size = (name == "video" and config.video_lstm_size) or config.lstm_size
         self.dropout = Dropout(config.dropout)
         self.lstm = nn.LSTM(width, lstm_size, config.lstm_layers, batch_first=True)
         self.projection = nn.Linear(lstm_size, config.hidden_size)
@@ -98,26 +100,20 @@ class MVFAModel(AffectModel):
     main_input_name = "prompts"
     supports_gradient_checkpointing = True
     token_scale: Tensor
+    anchor: Tensor
 
     def __init__(self, config: MVFAConfig, backbone: PreTrainedModel | bool = True, **placement: Any) -> None:
         super().__init__(config)
-        if config.fusion not in FUSIONS:
-            raise ValueError(f"The fusion {config.fusion!r} is unknown. Import the code that registers it, or choose "
-                             f"one of {', '.join(FUSIONS)}.")  # fmt: skip
+        fusion = find_fusion(config.fusion)
         if backbone is True:
             backbone = self.load_backbone(config, {}, **placement)
         if isinstance(backbone, PreTrainedModel):
             _match_backbone(config, backbone)
         self.text_encoder = MVFATextEncoder(config) if config.uses_text else None
-        sizes = config.lstm_sizes * len(config.streams)
-        self.stream_encoders = ByStream(
-            {
-                name: MVFAStreamEncoder(config, spec["width"], size)
-                for (name, spec), size in zip(config.streams.items(), sizes, strict=False)
-            }
-        )
-        self.fusion = FUSIONS[config.fusion](config)
+        self.stream_encoders = ByStream({name: MVFAStreamEncoder(config, name) for name in config.streams})
+        self.fusion = fusion(config)
         self.register_buffer("token_scale", torch.ones(()))
+        self.register_buffer("anchor", torch.zeros(config.backbone_hidden_size or 0))
         if config.head == "linear":
             width = config.num_virtual_tokens * (config.backbone_hidden_size or 0)
             self.classifier = nn.Linear(width, len(self.task.answers))
@@ -127,6 +123,7 @@ class MVFAModel(AffectModel):
 
     @staticmethod
     def load_backbone(config: MVFAConfig, hub: dict[str, Any], **placement: Any) -> PreTrainedModel:
+        find_fusion(config.fusion)  # a misspelt name should not wait for the weights
         if not config.base_model_name_or_path:
             raise ValueError("The config names no backbone. Pass a loaded one as `backbone`.")
         if config.quantization:
@@ -166,8 +163,12 @@ class MVFAModel(AffectModel):
         self.engine.preambles.keep((example.text.block for example in examples if example.text), budget, progress)
 
     @torch.no_grad()
-    def fit_statistics(self, examples: Sequence[Example]) -> None:
-        super().fit_statistics(examples)
+    def fit_statistics(self, examples: Sequence[Example], processor: Any) -> None:
+        super().fit_statistics(examples, processor)
+        if not self.anchor.any():
+            # Tokens that start out like answers put the LLM where it answers, and heeds them, from the first step.
+            # From a random start, training spends hundreds of steps on finding that place.
+            self.anchor.copy_(self.engine.embed(processor.answers.first_choice).float().mean(0))
         prompts = [example.text for example in examples if example.text]
         if self.text_encoder is not None and not self.text_encoder.standardizer.fitted and prompts:
             sample = prompts[:: -(-len(prompts) // STATISTICS_ROWS)]
@@ -190,7 +191,7 @@ class MVFAModel(AffectModel):
             text = Frames.absent(len(prompts), self.config.hidden_size, self.token_scale.device)
         standardized = self._standardize(streams, stream_masks).items()
         encoded = {name: self.stream_encoders[name](frames) for name, frames in standardized}
-        return self.fusion(text, encoded) * self.token_scale
+        return self.anchor + self.fusion(text, encoded) * self.token_scale
 
     def forward(
         self,
@@ -204,7 +205,7 @@ class MVFAModel(AffectModel):
         pseudo_tokens = self.get_pseudo_tokens(prompts, streams, stream_masks)
         targets = None if labels is None else self._answer_indices(labels)
         if self.config.head == "linear":
-            logits = self.classifier(pseudo_tokens.flatten(1) / self.token_scale)
+            logits = self.classifier((pseudo_tokens - self.anchor).flatten(1) / self.token_scale)
             return self._decode(
                 None if targets is None else F.cross_entropy(logits, targets), logits, logits.argmax(-1)
             )

@@ -13,6 +13,14 @@ Fusion = TypeVar("Fusion", bound=type[nn.Module])
 FUSIONS: dict[str, type[nn.Module]] = {"mvfa": MultiViewFusion, "mse": MSEFusion, "almt": ALMTTokens}
 
 
+def find_fusion(name: str) -> type[nn.Module]:
+    if name not in FUSIONS:
+        raise ValueError(
+            f"The fusion {name!r} is unknown. Import the code that registers it, or choose from {', '.join(FUSIONS)}."
+        )
+    return FUSIONS[name]
+
+
 def register_fusion(name: str) -> Callable[[Fusion], Fusion]:
     """Decorate a module to make it available as `fusion=name`.
 

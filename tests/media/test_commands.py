@@ -1,0 +1,100 @@
+"""From media files to labels, through the commands and the pipeline."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import tiny
+import transformers
+from media.samples import RATE, babble, scene, tone, write
+
+import mvfa
+from mvfa_cli import main
+
+
+@pytest.fixture(scope="module")
+def clips(tmp_path_factory):
+    """A table of videos, of which one is corrupt and one is absent."""
+    folder, rows = tmp_path_factory.mktemp("clips"), []
+    for index in range(12):
+        label = ["low", "high"][index % 2]
+        pictures = [scene((80 + index, 20, 140, "red" if index % 2 else "blue"))] * 2
+        write(folder / f"{index}.mp4", tone(0.5, 200 + 2000 * (index % 2) + index), pictures)
+        split = ["train", "validation", "test"][index // 4]
+        rows.append({"id": f"{index:04}", "split": split, "text": f"clip {index}", "label": label, "video": f"{index}.mp4"})
+    (folder / "9.mp4").write_bytes(b"not a video")
+    (folder / "10.mp4").unlink()
+    pd.DataFrame(rows).to_csv(folder / "clips.csv", index=False)
+    return folder / "clips.csv"
+
+
+@pytest.fixture(scope="module")
+def features(encoders):
+    return {"audio_encoder": str(encoders / "whisper"), "video_encoder": str(encoders / "vit")}
+
+
+@pytest.fixture(scope="module", params=["mvfa", "emtds"])
+def model(request, clips, features, backbone, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    chosen = {"model_type": request.param, "backbone": backbone("llama" if request.param == "mvfa" else "bert")}
+    mvfa.train(data=clips, output_dir=folder, **chosen, **features, **tiny.QUICK)
+    return folder
+
+
+def test_bad_clips_keep_their_rows_and_their_text_still_counts(model):
+    table = pd.read_csv(model / "test_predictions.csv", dtype={"id": str})
+    assert table["id"].tolist() == ["0008", "0009", "0010", "0011"]
+    assert [status.split()[0] for status in table["status"]] == ["ok", "unreadable", "file", "ok"]
+    assert table["prediction"].notna().all()
+
+
+def test_a_new_process_with_an_empty_cache_computes_what_training_saw(model, clips, tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_ASSETS_CACHE", str(tmp_path))
+    row = {"text": "clip 11", "video": str(clips.with_name("11.mp4"))}
+    load = f"transformers.pipeline('multimodal-affect', model={str(model)!r}, dtype='float32')"
+    printed = tiny.run_python("-c", f"import mvfa, transformers; print({load}({row})[0]['score'])")
+    assert float(printed) == pytest.approx(pd.read_csv(model / "test_predictions.csv")["confidence"][3], abs=1e-4)
+
+
+def test_a_model_of_other_peoples_features_refuses_media_even_at_the_same_width(backbone, talk, tmp_path):
+    rows = [row | {"audio": np.tile(row["audio"], 4)[:, :16], "video": None} for row in tiny.make_rows(32)]
+    mvfa.train(data=tiny.write_rows(tmp_path / "t.jsonl", rows), output_dir=tmp_path / "m", backbone=backbone(), **tiny.QUICK)
+    with pytest.raises(ValueError, match="audio features that were made elsewhere"):
+        transformers.pipeline("multimodal-affect", model=str(tmp_path / "m"))(talk)
+
+
+@pytest.fixture
+def interview(tmp_path):
+    sound = np.concatenate([babble(2), np.zeros(RATE), babble(2, seed=1)])
+    (tmp_path / "talk.srt").write_text(
+        "1\n00:00:00,000 --> 00:00:02,000\nANN: =first\n\n2\n00:00:03,000 --> 00:00:05,000\nBO: second\n"
+    )
+    recording = write(tmp_path / "talk.mp4", sound, [scene((80, 20, 140))] * 20)
+    return ["--data", recording, "--subtitles", str(tmp_path / "talk.srt")]
+
+
+def test_a_recording_becomes_a_timeline_and_subtitles(model, interview, tmp_path):
+    for name in ("out.json", "out.vtt"):
+        assert main(["predict", "--model", str(model), *interview, "--output", str(tmp_path / name)]) == 0
+    turns = json.loads((tmp_path / "out.json").read_text())
+    expected = [(0, "ANN", "=first", "ok"), (3, "BO", "second", "ok")]
+    assert [(turn["start"], turn["speaker"], turn["text"], turn["status"]) for turn in turns] == expected
+    assert f"[{turns[1]['prediction']}] second" in (tmp_path / "out.vtt").read_text()
+
+
+def test_extract_writes_turns_to_label_that_predict_like_the_recording(model, interview, features, tmp_path):
+    table, flags = tmp_path / "tables" / "turns.csv", [f"--{name}={value}" for name, value in features.items()]
+    assert main(["extract", *interview, *flags, "--output", str(table)]) == 0
+    assert pd.read_csv(table)["label"].isna().all()
+    assert main(["extract", *interview, *flags, "--output", str(table)]) == 1
+    predictor = mvfa.Predictor(model, dtype="float32")
+    direct = predictor.predict(predictor.read(interview[1], subtitles=interview[3])).table()
+    pd.testing.assert_frame_equal(predictor.predict(predictor.read(table)).table(), direct)
+
+
+def test_if_every_clip_fails_the_exit_code_is_not_zero(model, tmp_path, capsys):
+    for count in (1, 2):
+        (tmp_path / f"{count}.mp4").write_bytes(b"")
+        assert main(["predict", "--model", str(model), "--data", str(tmp_path)]) == 1
+        assert "empty file" in capsys.readouterr().err

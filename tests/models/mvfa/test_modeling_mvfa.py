@@ -1,0 +1,181 @@
+import json
+
+import pytest
+import tiny
+import torch
+import transformers
+from safetensors.torch import load_file
+
+import mvfa
+
+REAL_BACKBONE = "HuggingFaceTB/SmolLM2-135M"
+
+
+def fit(model, processor, rows, folder, steps, **arguments):
+    args = mvfa.MVFATrainingArguments(folder, max_steps=steps, learning_rate=1e-2, save_strategy="no", **arguments)
+    mvfa.MVFATrainer(model, args, rows, processing_class=processor).train()
+
+
+@pytest.mark.parametrize("layout", ["fast", "paper"])
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_sixteen_rows_are_overfitted_and_the_backbone_never_changes(build, tmp_path, family, layout):
+    rows = tiny.make_rows(16)
+    quiet = {"dropout": 0, "text_dropout": 0, "modality_dropout": 0, "stream_noise": 0, "context_dropout": 0}
+    model, processor = build(rows, family, layout=layout, **quiet)
+    before = {name: tensor.clone() for name, tensor in model.backbone.state_dict().items()}
+    fit(model, processor, rows, tmp_path, 70 if family != "gpt2" else 200)
+    labels, batch = [row["label"] for row in rows], processor(rows)
+    assert mvfa.predict(model, processor, rows).table()["prediction"].tolist() == labels
+    assert processor.batch_decode(model.generate(**batch)) == labels
+    assert all(torch.equal(tensor, before[name]) for name, tensor in model.backbone.state_dict().items())
+
+    model.save_pretrained(tmp_path / "saved")
+    assert not any("backbone" in name for name in load_file(tmp_path / "saved" / "model.safetensors"))
+    reloaded = transformers.AutoModel.from_pretrained(tmp_path / "saved", dtype="float32")
+    torch.testing.assert_close(reloaded(**batch).logits, model(**batch).logits)
+
+
+@pytest.mark.parametrize("layout", ["fast", "paper"])
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_with_text_ablated_text_context_and_speakers_change_nothing(build, family, layout):
+    rows = tiny.make_rows(4)
+    model, processor = build(rows, family, layout=layout, modalities=["audio", "video"])
+    changed = [row | {"text": "other words", "speaker": "Cy", "context": ["more words"]} for row in rows]
+    assert torch.equal(model(**processor(rows)).logits, model(**processor(changed)).logits)
+
+
+@pytest.mark.parametrize("layout", ["fast", "paper"])
+def test_generate_keeps_the_sign_and_agrees_with_greedy_scoring(build, layout):
+    rows = tiny.make_rows(6, "scores")
+    model, processor = build(rows, layout=layout, decoding="greedy")
+    batch = processor(rows)
+    assert processor.batch_decode(model.generate(**batch)) == pytest.approx(model(**batch).predictions.tolist())
+    assert processor.batch_decode(torch.tensor([processor.answers.sequences[0]])) == [-1.0]
+    assert processor.batch_decode(torch.tensor([processor.answers.sequences[0][1:]])) == [None]
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [
+        {"use_mtf": False},
+        {"use_enqf": False},
+        {"views": ["max", "mean"]},
+        {"num_virtual_tokens": 2},
+        {"enhancement": 0.1},
+        {"fusion": "mse"},
+        {"fusion": "almt"},
+        {"head": "linear"},
+        {"use_context": False},
+        {"use_speakers": False},
+        {"context_tokens": 20},
+        {"text_layers": [0.3]},
+        {"stream_shortcut": False},
+        {"lstm_layers": 2},
+        {"lstm_size": 8},
+        {"video_lstm_size": 8},
+        {"qformer_layers": 2},
+        {"max_frames": 2},
+        {"max_text_tokens": 3},
+        {"prompt_language": "zh"},
+        {"template": "Codes: {answers}. {text} so {pseudo} is"},
+    ],
+    ids=str,
+)
+def test_each_setting_takes_effect_and_leaves_no_parameter_unused(build, setting):
+    rows = tiny.make_rows(8)
+    (model, processor), (default, default_processor) = build(rows, **setting), build(rows)
+    assert not torch.allclose(model(**processor(rows)).logits, default(**default_processor(rows)).logits)
+    model.train()(**processor(rows)).loss.backward()
+    assert [name for name, each in model.named_parameters() if each.requires_grad and each.grad is None] == []
+
+
+def test_a_loaded_llm_can_be_wrapped(backbone, capsys, tmp_path):
+    llm, tokenizer = transformers.AutoModelForCausalLM.from_pretrained(backbone()), tiny.make_tokenizer()
+    config = mvfa.MVFAConfig(labels=["a", "b"], streams={"audio": {"width": 2}})
+    model = mvfa.MVFAModel(config, backbone=llm).eval()
+    batch = mvfa.MVFAProcessor(config, tokenizer)({"text": "hello", "audio": [[1.0, 2.0]]})
+    model.print_trainable_parameters()
+    trainable = sum(each.numel() for each in model.parameters()) - llm.num_parameters()
+    assert capsys.readouterr().out.startswith(f"trainable params: {trainable:,} || all params: ")
+    model.save_pretrained(tmp_path)
+    again = mvfa.MVFAModel.from_pretrained(tmp_path, backbone=llm)
+    assert again.backbone is llm
+    torch.testing.assert_close(again(**batch).logits, model(**batch).logits)
+
+
+def test_loading_honours_dtype_and_device_map(trained, tmp_path):
+    folder = trained().folder
+    model = transformers.AutoModel.from_pretrained(folder, dtype=torch.bfloat16)
+    assert (model.backbone.dtype, model.fusion.projection.weight.dtype) == (torch.bfloat16, torch.float32)
+    places = {"model.embed_tokens": "cpu", "model.layers": "disk", "model.norm": "cpu", "lm_head": "disk"}
+    places["model.rotary_emb"] = "cpu"
+    offloaded = mvfa.MVFAModel.from_pretrained(folder, dtype="float32", device_map=places, offload_folder=tmp_path)
+    assert offloaded.backbone.lm_head.weight.is_meta
+    batch = transformers.AutoProcessor.from_pretrained(folder)(tiny.make_rows(3))
+    expected = mvfa.MVFAModel.from_pretrained(folder, dtype="float32")(**batch).logits
+    torch.testing.assert_close(offloaded(**batch).logits, expected)
+
+
+def test_another_backbone_is_refused_and_a_moved_one_is_not(trained, tmp_path):
+    folder = trained().folder
+    with pytest.raises(ValueError, match="trained on other weights"):
+        mvfa.MVFAModel.from_pretrained(folder, base_model_name_or_path=tiny.save_backbone(tmp_path / "chat", seed=1))
+    moved = tiny.save_backbone(tmp_path / "moved")
+    assert mvfa.MVFAModel.from_pretrained(folder, base_model_name_or_path=moved).backbone.name_or_path == moved
+
+
+def test_lora_trains_on_the_tail_only_and_is_reloaded(build, tmp_path):
+    rows = tiny.make_rows(8)
+    model, processor = build(rows, lora_rank=2, decoding="greedy")
+    batch = processor(rows)
+    states = [each.clone() for each in model.engine.text_states(batch["prompts"])]
+    fit(model, processor, rows, tmp_path, 5)
+    model.engine.preambles.clear()
+    torch.testing.assert_close(model.engine.text_states(batch["prompts"]), states)
+    expected = model(**batch)
+    assert processor.batch_decode(model.generate(**batch)) == [model.config.labels[i] for i in expected.predictions]
+
+    model.save_pretrained(tmp_path)
+    stored = {name: each for name, each in load_file(tmp_path / "model.safetensors").items() if "backbone" in name}
+    assert stored and all("lora_" in name and each.any() for name, each in stored.items())
+    torch.testing.assert_close(mvfa.MVFAModel.from_pretrained(tmp_path, dtype="float32")(**batch).logits, expected.logits)
+
+
+def test_activation_checkpointing_recomputes_and_gives_the_same_gradients(build):
+    rows, calls = tiny.make_rows(6), []
+    model, processor = build(rows, layout="paper", dropout=0, text_dropout=0, stream_noise=0)
+    batch, weight = processor(rows), model.fusion.projection.weight
+    [expected] = torch.autograd.grad(model.train()(**batch).loss, weight)
+    model.activation_checkpointing_enable()
+    model.backbone.model.layers[0].mlp.register_forward_pre_hook(lambda *_: calls.append(1))
+    model.train()(**batch).loss.backward()
+    assert len(calls) == 2
+    torch.testing.assert_close(weight.grad, expected)
+
+
+@pytest.mark.parametrize("quantization", ["4bit", "8bit"])
+def test_a_quantized_backbone_trains_and_reloads(backbone, tmp_path, quantization):
+    rows = tiny.make_rows(8)
+    config = mvfa.MVFAConfig.from_data(rows, backbone=backbone(), quantization=quantization)
+    model, processor = mvfa.MVFAModel(config).eval(), mvfa.MVFAProcessor(config)
+    before = model(**processor(rows)).loss
+    fit(model, processor, rows, tmp_path, 8)
+    model.save_pretrained(tmp_path)
+    reloaded = mvfa.MVFAModel.from_pretrained(tmp_path)
+    assert not reloaded.backbone.model.layers[0].mlp.up_proj.weight.is_floating_point()
+    assert reloaded(**processor(rows)).loss < before
+
+
+def test_the_real_backbone_is_pinned_and_equals_its_plain_forward(tmp_path):
+    rows = tiny.make_rows(4, "scores")
+    config = mvfa.MVFAConfig.from_data(rows, backbone=REAL_BACKBONE)
+    model, processor = mvfa.MVFAModel(config, dtype="float32").eval(), mvfa.MVFAProcessor(config)
+    batch, answers, embed = processor(rows), processor.answers, model.engine.embed
+    with torch.no_grad():
+        pseudo_tokens, answer = model.get_pseudo_tokens(**batch), answers.sequences[3]
+        inputs = torch.cat([embed(batch["prompts"][3].preamble), pseudo_tokens[3], embed(answer[:-1])])
+        plain = model.backbone(inputs_embeds=inputs[None]).logits[0, -len(answer) :].log_softmax(-1)
+        ours = model.engine.score(batch["prompts"], pseudo_tokens, answers)[3, 3]
+    torch.testing.assert_close(ours, plain[range(len(answer)), answer], atol=1e-3, rtol=0)
+    model.save_pretrained(tmp_path)
+    assert len(json.loads((tmp_path / "config.json").read_text())["base_model_revision"]) == 40

@@ -1,0 +1,151 @@
+import json
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+import tiny
+import torch
+from safetensors.torch import load_file
+from transformers import TrainerCallback
+
+import mvfa
+
+ROWS = tiny.make_rows(48)
+NO_CHANCE = {"dropout": 0, "text_dropout": 0, "stream_noise": 0}
+
+
+@pytest.fixture
+def trainer_for(build, tmp_path):
+    def make(config=None, train=ROWS[:32], validation=ROWS[32:], **arguments):
+        model, processor = build(ROWS, **config or {})
+        settings = {"per_device_train_batch_size": 8, "num_train_epochs": 3, "learning_rate": 5e-3} | arguments
+        args = mvfa.MVFATrainingArguments(tmp_path, **settings)
+        return mvfa.MVFATrainer(model, args, train, validation, processing_class=processor)
+
+    return make
+
+
+def weights(trainer):
+    return {name: each.clone() for name, each in trainer.model.stored_weights().items()}
+
+
+def test_the_first_epoch_moves_every_weight_and_the_rate_never_climbs_again(trainer_for):
+    trainer = trainer_for(logging_steps=1, num_train_epochs=1, per_device_train_batch_size=2)
+    before = {name: each.clone() for name, each in trainer.model.named_parameters() if each.requires_grad}
+    trainer.train()
+    assert [name for name, each in before.items() if torch.equal(each, trainer.model.get_parameter(name))] == []
+    rates = [entry["learning_rate"] for entry in trainer.state.log_history if "learning_rate" in entry]
+    falling = rates[np.argmax(rates) :]
+    assert rates[0] < falling[0] and falling == sorted(falling, reverse=True)
+
+
+def test_accumulation_equals_a_larger_batch_and_uses_the_last_partial_group(trainer_for):
+    results = []
+    for size, steps in ((8, 1), (2, 4)):
+        arguments = {"per_device_train_batch_size": size, "gradient_accumulation_steps": steps, "optim": "sgd"}
+        trainer = trainer_for(NO_CHANCE, ROWS[:20], None, num_train_epochs=1, **arguments)
+        assert trainer.train().global_step == 3
+        results.append(weights(trainer))
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize("step", [4, 6])
+def test_a_resumed_run_ends_on_the_same_weights(trainer_for, tmp_path, step):
+    arguments = {"eval_strategy": "steps", "eval_steps": 2, "save_total_limit": None, "load_best_model_at_end": False}
+    whole = trainer_for(**arguments)
+    whole.train()
+    resumed = trainer_for(**arguments)
+    resumed.train(str(tmp_path / f"checkpoint-{step}"))
+    torch.testing.assert_close(weights(resumed), weights(whole), atol=0, rtol=0)
+
+
+def test_training_stops_early_and_ends_on_the_best_checkpoint(trainer_for):
+    wrong = [row | {"label": "joy" if row["label"] == "anger" else "anger"} for row in ROWS[32:]]
+    trainer = trainer_for(validation=wrong, num_train_epochs=30, early_stopping_patience=2, metric_for_best_model="nll")
+    trainer.train()
+    history = [entry["eval_nll"] for entry in trainer.state.log_history if "eval_nll" in entry]
+    assert len(history) == np.argmin(history) + 3 < 30
+    assert trainer.evaluate()["eval_nll"] == pytest.approx(min(history))
+
+
+def test_what_is_evaluated_and_saved_is_the_running_mean(trainer_for, tmp_path):
+    seen = []
+
+    class Record(TrainerCallback):
+        def on_step_end(self, *args, model, **kwargs):
+            seen.append(model.fusion.projection.bias.detach().clone())
+
+    trainer = trainer_for(weight_averaging=1, num_train_epochs=1)
+    trainer.add_callback(Record())
+    trainer.train()
+    saved = load_file(tmp_path / "checkpoint-4" / "model.safetensors")["fusion.projection.bias"]
+    torch.testing.assert_close(saved, torch.stack(seen).mean(0))
+    torch.testing.assert_close(trainer.model.fusion.projection.bias, saved)
+
+
+def test_validation_scores_do_not_depend_on_order_or_batch_size(trainer_for):
+    rows = [row | {"turn": index} for index, row in enumerate(ROWS[:19])]
+    first, second = (
+        trainer_for(per_device_eval_batch_size=size).evaluate(each) for size, each in ((4, rows), (64, rows[::-1]))
+    )
+    for name in ("eval_loss", "eval_weighted_f1", "eval_nll"):
+        assert first[name] == pytest.approx(second[name], abs=1e-5)
+
+
+def test_rows_without_labels_are_context_and_are_predicted_in_order(trainer_for):
+    rows = [row | {"label": None} if index % 2 else row for index, row in enumerate(ROWS[:16])]
+    trainer = trainer_for({"context_dropout": 0}, rows, rows)
+    assert (len(trainer.examples), trainer.examples[1].text.turn) == (8, 2)
+    mixed = rows[::2] + rows[1::2]
+    output = trainer.predict(mixed)
+    assert output.predictions["id"].tolist() == [row["id"] for row in mixed]
+    assert output.metrics["test_rows"] == 8
+    pd.testing.assert_frame_equal(
+        output.predictions, mvfa.predict(trainer.model, trainer.processor, mixed, labels=True).table()
+    )
+
+
+def test_a_loss_that_is_not_finite_stops_training_before_any_save(trainer_for, tmp_path):
+    trainer = trainer_for(train=ROWS[:4])
+    trainer.model.fusion.projection.bias.data.fill_(math.nan)
+    with pytest.raises(ValueError, match="nan at step 1, on the rows row0, row1, row2, row3"):
+        trainer.train()
+    assert not list(tmp_path.glob("checkpoint-*"))
+
+
+def test_modality_dropout_hides_some_modalities_and_never_all(trainer_for):
+    rows = trainer_for({"modality_dropout": 0.5}).train_dataset
+    kept = [len(rows[epoch, index].modalities) for epoch in range(4) for index in range(32)]
+    assert set(kept) == {1, 2, 3}
+
+
+@pytest.mark.parametrize("task", ["classes", "scores"])
+def test_calibration_is_fitted_on_validation_rows_and_stored(build, tmp_path, task):
+    rows = tiny.make_rows(260, task)
+    for row, other in zip(rows[::3], rows[::-1], strict=False):  # label noise, so that a sure model is too sure
+        row["label"] = other["label"]
+    model, processor = build(rows)
+    args = mvfa.MVFATrainingArguments(tmp_path, num_train_epochs=2, learning_rate=1e-2)
+    trainer = mvfa.MVFATrainer(model, args, rows[:100], rows[100:], processing_class=processor)
+    trainer.train()
+    trainer.save_model()
+    metrics = mvfa.predict(mvfa.MVFAModel.from_pretrained(tmp_path, dtype="float32"), processor, rows[100:], labels=True)
+    if task == "classes":
+        assert metrics.metrics()["nll"] < min(entry.get("eval_nll", 9) for entry in trainer.state.log_history)
+    else:
+        assert metrics.metrics()["interval_coverage"] == pytest.approx(0.9, abs=0.02)
+
+
+def test_two_processes_equal_one_and_predict_each_row_once(backbone, table, tmp_path):
+    settings = tiny.QUICK | NO_CHANCE | {"data": table(), "backbone": backbone(), "optim": "sgd", "learning_rate": 0.1}
+    settings |= {"per_device_eval_batch_size": 5, "use_cpu": True}
+    single = mvfa.train(output_dir=tmp_path / "one", per_device_train_batch_size=16, **settings)
+    flags = [part for name, value in settings.items() for part in (f"--{name}", value)]
+    launch = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--standalone", "--local_addr=127.0.0.1", "-m"]
+    tiny.run_python(*launch, "mvfa_cli", "train", *flags, "--output_dir", tmp_path / "two", "--per_device_train_batch_size=8")
+    double = json.loads((tmp_path / "two" / "all_results.json").read_text())
+    for name in ("train_loss", "eval_loss", "test_nll"):
+        assert double[name] == pytest.approx(single[name], abs=1e-4)
+    one, two = (pd.read_csv(tmp_path / name / "test_predictions.csv") for name in ("one", "two"))
+    pd.testing.assert_frame_equal(one, two, atol=1e-3)
