@@ -65,7 +65,9 @@ def test_predict_needs_no_labels_and_keeps_the_order_of_the_rows(cli, trained, t
     assert table["status"][1] == "no audio" and "1 with the status: no audio" in printed
     assert table["review"].sum() == 3 and table["review"][2]
     assert table["review_score"][table["review"]].min() > table["review_score"][~table["review"]].max()
-    assert "would replace the input" in cli("predict", "--model", trained().folder, "--data", data, "--output", data, code=1)
+    assert "would replace the input" in cli(
+        "predict", "--model", trained().folder, "--data", data, "--output", data, code=1
+    )
 
 
 def test_an_interrupted_prediction_continues_and_appears_whole(trained, table, tmp_path, monkeypatch):
@@ -94,7 +96,9 @@ def test_evaluate_leaves_out_the_training_rows_and_takes_new_data_whole(cli, tra
     flags = ["evaluate", "--model", run.folder, "--dtype", "float32", "--output", output]
     printed = cli(*flags, "--data", table(), "--robustness")
     metrics = json.loads(output.read_text())
-    assert (metrics["rows"], metrics["nll"]) == pytest.approx((run.results["test_rows"], run.results["test_nll"]), abs=1e-4)
+    assert (metrics["rows"], metrics["nll"]) == pytest.approx(
+        (run.results["test_rows"], run.results["test_nll"]), abs=1e-4
+    )
     assert all(word in printed for word in ("Test rows", "majority_accuracy", "invalid_rows", "uncalibrated"))
     conditions = {row["condition"]: row["ece"] for row in metrics["robustness"]}
     assert conditions["all modalities"] not in (conditions["without text"], conditions["noise 2 on audio"])
@@ -136,7 +140,9 @@ TABLE = "text,label,split,audio\na,0.5,train,a.npy\nb,-0.5,train,a.npy\nc,0.1,va
         (TABLE, ["--label_smoothing_factor", "0.1"], "label_smoothing_factor"),
     ],
 )
-def test_bad_input_gives_one_line_before_the_backbone_loads(cli, backbone, tmp_path, monkeypatch, content, flags, message):
+def test_bad_input_gives_one_line_before_the_backbone_loads(
+    cli, backbone, tmp_path, monkeypatch, content, flags, message
+):
     monkeypatch.setattr(modeling_mvfa, "load_backbone", lambda *args, **kwargs: pytest.fail("loaded the backbone"))
     np.save(tmp_path / "a.npy", np.ones((2, 3)))
     np.save(tmp_path / "wide.npy", np.ones((2, 4)))

@@ -60,7 +60,7 @@ def fingerprint(rows: Iterable[Utterance]) -> str:
     """A digest of all that a model can see of these rows, and of their ids and labels."""
     digest = hashlib.sha256()
     for row in rows:
-        streams = [(name, each.shape, zlib.crc32(np.ascontiguousarray(each))) for name, each in row.streams.items()]
+        streams = [(name, each.shape, zlib.crc32(each.tobytes())) for name, each in row.streams.items()]
         place = row.split, row.dialogue, row.turn, row.start, row.context
         digest.update(ascii((row.id, row.text, row.label, row.speaker, place, streams, row.feature_names)).encode())
     return digest.hexdigest()[:16]

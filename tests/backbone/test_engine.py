@@ -11,6 +11,7 @@ import transformers
 import mvfa
 from mvfa.backbone.answers import Answers
 from mvfa.backbone.engine import Engine
+from mvfa.backbone.grouping import chunk_rows
 from mvfa.backbone.linear import PackedLinear
 from mvfa.backbone.prompts import Block, Prompt
 from mvfa.hardware import cpu_has_bfloat16
@@ -115,6 +116,25 @@ def test_training_reads_each_token_once(build, tmp_path):
     trainer.train()
     blocks = {example.text.block for example in trainer.examples + trainer.eval_dataset}
     assert sum(read) == len(next(iter(blocks)).head) + sum(len(block.body) for block in blocks)
+
+
+def test_a_long_instruction_is_not_copied_for_every_row(backbone):
+    folder, head = backbone(), tuple(range(3, 303)) * 2
+    prompts = [Prompt(Block(head, ((5 + row, 6),))) for row in range(32)]
+    assert len(chunk_rows(prompts, 4)) <= 2
+    pseudo_tokens, answers = torch.randn(32, 4, 32), Answers([(5,), (6,)])
+    scores = Engine(plain_llm(folder)).score(prompts, pseudo_tokens, answers)
+    plain = plain_log_probs(plain_llm(folder), prompts[9], pseudo_tokens[9], (6,))
+    torch.testing.assert_close(scores[9, 1], plain, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("task", ["classes", "scores"])
+def test_a_training_step_never_reads_a_value_back_from_the_device(build, task):
+    rows = tiny.make_rows(8, task)
+    model, processor = build(rows)
+    with torch.profiler.profile() as profile:
+        model.train()(**processor(rows)).loss.backward()
+    assert not {event.name for event in profile.events()} & {"aten::item", "aten::nonzero", "aten::masked_select"}
 
 
 def test_the_wrapped_llm_still_works_as_an_ordinary_model(backbone):

@@ -22,7 +22,9 @@ def clips(tmp_path_factory):
         pictures = [scene((80 + index, 20, 140, "red" if index % 2 else "blue"))] * 2
         write(folder / f"{index}.mp4", tone(0.5, 200 + 2000 * (index % 2) + index), pictures)
         split = ["train", "validation", "test"][index // 4]
-        rows.append({"id": f"{index:04}", "split": split, "text": f"clip {index}", "label": label, "video": f"{index}.mp4"})
+        rows.append(
+            {"id": f"{index:04}", "split": split, "text": f"clip {index}", "label": label, "video": f"{index}.mp4"}
+        )
     (folder / "9.mp4").write_bytes(b"not a video")
     (folder / "10.mp4").unlink()
     pd.DataFrame(rows).to_csv(folder / "clips.csv", index=False)
@@ -59,7 +61,9 @@ def test_a_new_process_with_an_empty_cache_computes_what_training_saw(model, cli
 
 def test_a_model_of_other_peoples_features_refuses_media_even_at_the_same_width(backbone, talk, tmp_path):
     rows = [row | {"audio": np.tile(row["audio"], 4)[:, :16], "video": None} for row in tiny.make_rows(32)]
-    mvfa.train(data=tiny.write_rows(tmp_path / "t.jsonl", rows), output_dir=tmp_path / "m", backbone=backbone(), **tiny.QUICK)
+    mvfa.train(
+        data=tiny.write_rows(tmp_path / "t.jsonl", rows), output_dir=tmp_path / "m", backbone=backbone(), **tiny.QUICK
+    )
     with pytest.raises(ValueError, match="audio features that were made elsewhere"):
         transformers.pipeline("multimodal-affect", model=str(tmp_path / "m"))(talk)
 

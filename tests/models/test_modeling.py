@@ -74,7 +74,9 @@ def test_every_modality_reaches_the_output(fitted, modality):
 
 def test_missing_values_and_streams_are_ordinary(fitted):
     gaps = np.array([[np.nan, np.inf, -np.inf, 1e30, 0], [np.nan] * 5, [1] * 5])
-    rows = [ROWS[0] | change for change in ({"audio": gaps}, {"audio": gaps[::2]}, {"audio": gaps[1:2]}, {"text": None})]
+    rows = [
+        ROWS[0] | change for change in ({"audio": gaps}, {"audio": gaps[::2]}, {"audio": gaps[1:2]}, {"text": None})
+    ]
     table = mvfa.predict(*fitted, [*rows, {"id": "empty"}]).table()
     assert table["status"].tolist()[:4] == ["missing values in audio"] * 2 + ["no audio", "no text"]
     assert table["prediction"].notna().tolist() == [True] * 4 + [False]

@@ -25,7 +25,7 @@ TRAINING = {
     *("learning_rate", "per_device_train_batch_size", "gradient_accumulation_steps", "num_train_epochs", "max_steps"),
     *("optim", "adam_beta1", "adam_beta2", "adam_epsilon", "weight_decay", "max_grad_norm", "lr_scheduler_type"),
     *("warmup_steps", "eval_strategy", "metric_for_best_model", "early_stopping_patience", "weight_averaging"),
-    *("calibrate", "seed", "dtype", "bf16", "fp16", "dataloader_drop_last"),
+    *("calibrate", "seed", "dtype", "bf16", "fp16"),
 }
 
 

@@ -51,7 +51,7 @@ def test_another_run_is_never_overwritten_unasked(trained, tmp_path):
     folder = Path(shutil.copytree(run.folder, tmp_path / "run"))
     (folder / "notes.txt").write_text("mine")
     assert mvfa.train(output_dir=folder, **run.settings) == run.results
-    with pytest.raises(ValueError, match="of another run.*--overwrite_output_dir"):
+    with pytest.raises(ValueError, match=r"of another run.*--overwrite_output_dir"):
         mvfa.train(output_dir=folder, **run.settings | {"seed": 5})
     with pytest.raises(ValueError, match="unknown label"):
         mvfa.train(output_dir=folder, overwrite_output_dir=True, labels=["a", "b"], **run.settings)
@@ -77,7 +77,9 @@ def test_a_run_that_dies_at_any_write_continues_to_the_same_result(trained, tmp_
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         patch.setattr(os, "replace", failing(os.replace, False))
         patch.setattr(torch, "save", failing(torch.save, True))
-        patch.setattr("transformers.TrainerState.save_to_json", failing(tiny.transformers.TrainerState.save_to_json, True))
+        patch.setattr(
+            "transformers.TrainerState.save_to_json", failing(tiny.transformers.TrainerState.save_to_json, True)
+        )
         mvfa.train(output_dir=tmp_path, **run.settings)
     assert not (tmp_path / "all_results.json").exists()
     mvfa.train(output_dir=tmp_path, **run.settings)
@@ -93,7 +95,9 @@ def test_fine_tuning_matches_labels_by_name_and_restarts_a_stream_that_differs(t
     settings = {"data": tiny.write_rows(tmp_path / "new.jsonl", rows), "model": source, "report": False}
     with caplog.at_level(logging.INFO, "mvfa"):
         mvfa.train(output_dir=tmp_path / "tuned", learning_rate=1e-12, num_train_epochs=1, **settings)
-    assert "kept streams: video; streams started afresh: audio; kept labels: Joy, sadness; new labels: calm" in caplog.text
+    assert (
+        "kept streams: video; streams started afresh: audio; kept labels: Joy, sadness; new labels: calm" in caplog.text
+    )
     old, new = stored(source), stored(tmp_path / "tuned")
     for name in old.keys() - {"token_scale"}:
         if "stream_audio" not in name:

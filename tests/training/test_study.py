@@ -17,7 +17,10 @@ def count_calls(monkeypatch, owner, name):
 
 
 def test_runs_share_a_backbone_and_a_read_and_a_stopped_study_resumes(backbone, table, tmp_path, monkeypatch):
-    loads, trainings = count_calls(monkeypatch, modeling_mvfa, "load_backbone"), count_calls(monkeypatch, mvfa.MVFATrainer, "train")
+    loads, trainings = (
+        count_calls(monkeypatch, modeling_mvfa, "load_backbone"),
+        count_calls(monkeypatch, mvfa.MVFATrainer, "train"),
+    )
     reads = count_calls(monkeypatch, Preambles, "_run")
     settings = tiny.QUICK | {"data": table(), "backbone": backbone(), "output_dir": tmp_path, "num_train_epochs": 1}
     mvfa.study(seeds=[0], **settings)
@@ -51,7 +54,9 @@ def test_a_misspelt_variant_is_refused_before_any_training(table, tmp_path):
 
 def test_tables_give_the_spread_and_a_paired_interval_and_keep_names_as_text(tmp_path):
     scores = {"full": [0.5, 0.6, 0.7], "=a_b & 50% | <b>": [0.52, 0.63, 0.71]}
-    results = {name: pd.DataFrame({"seed": [0, 1, 2], "fold": "all", "weighted_f1": each}) for name, each in scores.items()}
+    results = {
+        name: pd.DataFrame({"seed": [0, 1, 2], "fold": "all", "weighted_f1": each}) for name, each in scores.items()
+    }
     comparison = compare("T", results, {"full": {"weighted_f1": 0.6603}})
     interval = stats.ttest_rel(*list(scores.values())[::-1]).confidence_interval()
     np.testing.assert_allclose(comparison.summary.loc[1, ["difference_low", "difference_high"]].tolist(), interval)

@@ -114,6 +114,16 @@ def test_a_loss_that_is_not_finite_stops_training_before_any_save(trainer_for, t
     assert not list(tmp_path.glob("checkpoint-*"))
 
 
+def test_autocast_trains(trainer_for):
+    assert math.isfinite(trainer_for(bf16=True, use_cpu=True, num_train_epochs=1).train().training_loss)
+
+
+def test_another_models_checkpoint_is_not_resumed(trainer_for):
+    trainer_for(num_train_epochs=1).train()
+    with pytest.raises(ValueError, match="its template is not this model's"):
+        trainer_for({"prompt_language": "zh"}).train(True)
+
+
 def test_modality_dropout_hides_some_modalities_and_never_all(trainer_for):
     rows = trainer_for({"modality_dropout": 0.5}).train_dataset
     kept = [len(rows[epoch, index].modalities) for epoch in range(4) for index in range(32)]
@@ -130,7 +140,9 @@ def test_calibration_is_fitted_on_validation_rows_and_stored(build, tmp_path, ta
     trainer = mvfa.MVFATrainer(model, args, rows[:100], rows[100:], processing_class=processor)
     trainer.train()
     trainer.save_model()
-    metrics = mvfa.predict(mvfa.MVFAModel.from_pretrained(tmp_path, dtype="float32"), processor, rows[100:], labels=True)
+    metrics = mvfa.predict(
+        mvfa.MVFAModel.from_pretrained(tmp_path, dtype="float32"), processor, rows[100:], labels=True
+    )
     if task == "classes":
         assert metrics.metrics()["nll"] < min(entry.get("eval_nll", 9) for entry in trainer.state.log_history)
     else:
@@ -139,11 +151,13 @@ def test_calibration_is_fitted_on_validation_rows_and_stored(build, tmp_path, ta
 
 def test_two_processes_equal_one_and_predict_each_row_once(backbone, table, tmp_path):
     settings = tiny.QUICK | NO_CHANCE | {"data": table(), "backbone": backbone(), "optim": "sgd", "learning_rate": 0.1}
-    settings |= {"per_device_eval_batch_size": 5, "use_cpu": True}
+    settings |= {"per_device_eval_batch_size": 5, "use_cpu": True, "logging_steps": 1}
     single = mvfa.train(output_dir=tmp_path / "one", per_device_train_batch_size=16, **settings)
     flags = [part for name, value in settings.items() for part in (f"--{name}", value)]
     launch = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--standalone", "--local_addr=127.0.0.1", "-m"]
-    tiny.run_python(*launch, "mvfa_cli", "train", *flags, "--output_dir", tmp_path / "two", "--per_device_train_batch_size=8")
+    tiny.run_python(
+        *launch, "mvfa_cli", "train", *flags, "--output_dir", tmp_path / "two", "--per_device_train_batch_size=8"
+    )
     double = json.loads((tmp_path / "two" / "all_results.json").read_text())
     for name in ("train_loss", "eval_loss", "test_nll"):
         assert double[name] == pytest.approx(single[name], abs=1e-4)

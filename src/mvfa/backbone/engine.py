@@ -1,6 +1,5 @@
 """Runs prompts through a frozen causal LM: the preamble once and without gradient, the tail every time."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -13,15 +12,13 @@ from transformers import DynamicCache, PreTrainedModel
 
 from mvfa.backbone import attention
 from mvfa.backbone.answers import Answers
-from mvfa.backbone.attention import Group, Plan
+from mvfa.backbone.attention import Plan
+from mvfa.backbone.grouping import chunk_rows, group_tails
 from mvfa.backbone.linear import keep_differentiable, pack_linear_layers
 from mvfa.backbone.lora import lora_disabled
-from mvfa.backbone.preambles import Preamble, Preambles, head_of, pass_tokens
+from mvfa.backbone.preambles import Preambles, pass_tokens
 from mvfa.backbone.prompts import Block, Prompt
 from mvfa.backbone.transfer import send
-
-# A further group copies its past again, which costs about as much as attending from this many more tokens.
-GROUP_COST = 12
 
 
 class Engine:
@@ -94,8 +91,7 @@ class Engine:
                 return logits.float()
             tokens = send(np.unique(answers.tokens[answers.real]), logits.device)
             bias = None if head.bias is None else head.bias[tokens].float()
-            with torch.autocast(logits.device.type, enabled=False):
-                precise = F.linear(inputs[0].float(), head.weight[tokens].float(), bias)
+            precise = F.linear(inputs[0].float(), head.weight[tokens].float(), bias)
             return logits.float().index_copy_(-1, tokens, precise)
 
         return self.backbone.get_output_embeddings().register_forward_hook(refine)
@@ -113,8 +109,8 @@ class Engine:
         preambles = self.preambles.get(prompt.block for prompt in prompts)
         suffixes = np.array([len(prompt.suffix) for prompt in prompts])
         lengths = n + suffixes + extra
-        chunks = _chunk_by_block(prompts, lengths)
-        groups = [_group([prompts[row] for row in chunk], lengths[chunk], visible, preambles) for chunk in chunks]
+        chunks = chunk_rows(prompts, int(lengths.max()))
+        groups = [group_tails([prompts[row] for row in chunk], lengths[chunk], visible, preambles) for chunk in chunks]
 
         # The tails stand group after group. `sources` finds each of their tokens in the table of embeddings.
         order = np.concatenate(chunks)
@@ -129,11 +125,12 @@ class Engine:
         rank = np.argsort(order)
         sources = np.argsort(rank[owners], kind="stable")
         answer_places = lengths[order].cumsum()[rank, None] + np.arange(-1 - extra, 0)
-        output = self.backbone(
-            inputs_embeds=embeddings.index_select(0, send(sources, device))[None],
-            logits_to_keep=send(answer_places.ravel(), device),
-            **Plan(groups, device, dtype).backbone_inputs(),
-        )
+        with torch.autocast(device.type, enabled=False):  # the backbone has its own precision
+            output = self.backbone(
+                inputs_embeds=embeddings.index_select(0, send(sources, device))[None],
+                logits_to_keep=send(answer_places.ravel(), device),
+                **Plan(groups, device, dtype).backbone_inputs(),
+            )
         return output.logits.view(rows, 1 + extra, -1).to(pseudo_tokens.device)
 
     @torch.no_grad()
@@ -174,40 +171,12 @@ class Engine:
         backbone.set_attn_implementation(attention.register())
         try:
             no_branches = torch.zeros(2, 0, dtype=torch.long)
-            logits = self.logits(prompts, self.embed([[10], [11]]), no_branches, np.zeros((0, 0), dtype=bool))[1, 0]
+            logits = self.logits(prompts, self.embed([10, 11])[:, None], no_branches, np.zeros((0, 0), dtype=bool))[
+                1, 0
+            ]
             exact = backbone.dtype in (torch.float32, torch.float64) and not hasattr(backbone, "hf_quantizer")
             if not (logits - expected).norm() <= (1e-3 if exact else 0.25) * expected.norm():
                 raise NotImplementedError("its output changes when prompts are packed together")
         except Exception:
             backbone.set_attn_implementation(original)
             raise
-
-
-def _chunk_by_block(prompts: Sequence[Prompt], lengths: np.ndarray) -> list[list[int]]:
-    """Rows that share a block, in chunks of the size that wastes the least on padding and on copies of the past."""
-    rows_of = defaultdict(list)
-    for row, prompt in enumerate(prompts):
-        rows_of[prompt.block].append(row)
-    counts = np.array([len(rows) for rows in rows_of.values()])
-    past = np.mean([len(block.head) + block.bounds[-1] for block in rows_of])
-    sizes = np.arange(1, counts.max() + 1)
-    slots = sizes * lengths.max()
-    costs = np.ceil(counts / sizes[:, None]).sum(1) * (slots + GROUP_COST) * (past + slots)
-    size = int(sizes[costs.argmin()])
-    return [rows[start : start + size] for rows in rows_of.values() for start in range(0, len(rows), size)]
-
-
-def _group(
-    prompts: Sequence[Prompt], lengths: np.ndarray, branches: np.ndarray, preambles: dict[Block, Preamble]
-) -> Group:
-    """The tails of rows of one block: each sees its own preamble, and itself causally up to its branches."""
-    block, turns = prompts[0].block, [prompt.turn for prompt in prompts]
-    body, head, used = preambles[block], len(block.head), block.bounds[max(turns) + 1]
-    visible = np.zeros((lengths.sum(), head + used + lengths.sum()), dtype=bool)
-    visible[:, :head] = True
-    visible[:, head : head + used] = body.visible_from[turns, :used].repeat(lengths, axis=0)
-    own = visible[:, head + used :]
-    for end, length in zip(lengths.cumsum(), lengths, strict=True):
-        own[end - length : end, end - length : end] = np.tri(length, dtype=bool)
-        own[end - len(branches) : end, end - len(branches) : end] = branches
-    return Group([preambles[head_of(block)].past, body.past[:used]], visible)

@@ -44,11 +44,6 @@ def pass_tokens(device: torch.device) -> int:
     return 768 if device.type == "cpu" else 8192
 
 
-def head_of(block: Block) -> Block:
-    """The head as a block of its own, which is read once for all the blocks that start with it."""
-    return Block(head=(), turns=(block.head,))
-
-
 class Preambles:
     """Reads blocks through a backbone. It is only a cache: a block that is not kept is read when it is asked for.
 
@@ -73,7 +68,7 @@ class Preambles:
         self._drop_if_moved()
         blocks = list(dict.fromkeys(blocks))
         found: dict[Block, Preamble] = {}
-        for wanted in (list(dict.fromkeys(map(head_of, blocks))), blocks):
+        for wanted in (list(dict.fromkeys(block.head_block for block in blocks)), blocks):
             found |= {block: known for block in wanted if (known := self._kept.get(block) or self._recent.get(block))}
             for batch in self._passes([block for block in wanted if block not in found]):
                 found |= self._read(batch, found)
@@ -89,7 +84,7 @@ class Preambles:
         missing = [block for block in wanted if block not in self._kept]
         if not missing:
             return
-        head = self.get([Block(missing[0].head)])[head_of(missing[0])]
+        head = self.get([Block(missing[0].head)])[missing[0].head_block]
         sizes = np.cumsum([block.bounds[-1] for block in missing]) * (head.nbytes / len(head.past))
         if self.nbytes + sizes[-1] > budget and self._kept.keys() - wanted.keys():  # an earlier run's make room
             self.clear()
@@ -117,11 +112,11 @@ class Preambles:
             self.clear()
 
     def _passes(self, blocks: Sequence[Block]) -> Iterator[list[Block]]:
-        """Batches of blocks of similar length."""
+        """Batches of blocks of similar length. Each block gets a copy of its head, so long heads make them smaller."""
         limit = pass_tokens(self.backbone.device)
         batch: list[Block] = []
         for block in sorted(blocks, key=lambda block: block.bounds[-1]):
-            if batch and (len(batch) + 1) * block.bounds[-1] > limit:
+            if batch and (len(batch) + 1) * max(block.bounds[-1], len(block.head) / 8) > limit:
                 yield batch
                 batch = []
             batch.append(block)
@@ -134,12 +129,12 @@ class Preambles:
         groups, found = [], {}
         for block, visible in zip(blocks, visible_from, strict=True):
             if not block.bounds[-1]:
-                head = heads[head_of(block)]
+                head = heads[block.head_block]
                 found[block] = Preamble(head.past[:0], head.states[:0], visible)
                 continue
             own = np.tril(visible.repeat(np.diff(block.bounds), axis=0))
-            past = [heads[head_of(block)].past] if block.head else []
-            groups.append(Group(past, np.pad(own, ((0, 0), (len(block.head), 0)), constant_values=True)))
+            before = [heads[block.head_block].past] if block.head else []
+            groups.append(Group(before, np.pad(own, ((0, 0), (len(block.head), 0)), constant_values=True)))
         if not groups:
             return found
 
@@ -160,6 +155,7 @@ class Preambles:
             states.append(inputs[0][0].to(device))
 
         with ExitStack() as stack, lora_disabled(self.backbone), suppress(LastKeysRead):
+            stack.enter_context(torch.autocast(device.type, enabled=False))
             for layer in self.state_layers:  # what enters the next layer
                 stack.enter_context(self.layers[layer].register_forward_pre_hook(collect))
             self.backbone.base_model(input_ids=send(ids, device)[None], **plan.backbone_inputs())

@@ -1,7 +1,7 @@
 """A prompt as token ids, split where the pseudo-tokens stand."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -32,6 +32,11 @@ class Block:
         """Turn t and its cue are `body[bounds[t] : bounds[t + 1]]`."""
         return [0, *np.cumsum([len(turn) + len(self.cue) for turn in self.turns]).tolist()]
 
+    @cached_property
+    def head_block(self) -> "Block":
+        """The head as a block of its own, which is read once for all the blocks that start with it."""
+        return _as_block(self.head)
+
     @property
     def body(self) -> list[int]:
         """All that follows the head."""
@@ -42,6 +47,11 @@ class Block:
         ends, place = np.array(self.bounds[1:])[:, None], np.arange(self.bounds[-1])
         in_cue = (place >= ends - len(self.cue)) & (place < ends)
         return (place < ends) & (in_cue | ~in_cue.any(0))
+
+
+@lru_cache(maxsize=64)
+def _as_block(head: Ids) -> Block:
+    return Block(head=(), turns=(head,))
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from mvfa.models.modeling import AffectModel, AffectOutput
 from mvfa.models.processing import AffectProcessor, Example
 
 BATCH_SIZE = 128
+_NO_LABEL = np.array(None)
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,7 @@ class Predictions:
         """Each row's label or score. Scores are rounded, since 0.4 in float32 would fall into another bin."""
         predictions = self.arrays["predictions"]
         if self.config.labels:
-            return np.where(self.valid, np.array(self.config.labels, dtype=object)[predictions], None)  # type: ignore[call-overload]
+            return np.where(self.valid, np.array(self.config.labels, dtype=object)[predictions], _NO_LABEL)
         return np.where(self.valid, predictions.astype(float).round(6), np.nan)
 
     def table(self, review: float | None = None) -> pd.DataFrame:
@@ -82,7 +83,9 @@ class Predictions:
                 columns[name] = np.where(valid, values.astype(float), np.nan)
             else:  # one modality's own probabilities, which are NaN where the row lacks it
                 known = ~np.isnan(values[:, 0])
-                columns[f"{name}_prediction"] = np.where(known, np.array(labels, dtype=object)[values.argmax(1)], None)  # type: ignore[call-overload]
+                columns[f"{name}_prediction"] = np.where(
+                    known, np.array(labels, dtype=object)[values.argmax(1)], _NO_LABEL
+                )
                 columns[f"{name}_confidence"] = values.max(1).astype(float)
         table = pd.DataFrame(columns)
         if review is not None:

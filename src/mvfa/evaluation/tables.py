@@ -56,7 +56,7 @@ def table_metrics(table: pd.DataFrame, score_range: Sequence[float] | None = Non
 
 def metric_names(labels: Sequence[str] | None, score_range: Sequence[float] | None) -> list[str]:
     """The metrics of a task, found by scoring a perfect table."""
-    truth = list(labels or np.linspace(*score_range or (), num=11))
+    truth = list(labels or np.interp(range(11), [0, 10], score_range or ()))
     columns: dict[str, Any] = {"label": truth, "prediction": truth, "status": "ok", "review_score": 0.0}
     if labels:
         columns |= {"confidence": 1.0} | {f"p_{label}": np.equal(truth, label) * 1.0 for label in labels}

@@ -56,7 +56,7 @@ class AffectConfig(PreTrainedConfig):
     max_text_tokens: int = option(256, "Tokens of an utterance that are read; the rest is cut and counted.", low=1)
     max_frames: int = option(256, "Frames per stream; neighbouring frames of a longer one are averaged.", low=1)
     dropout: float = option(0.1, "Dropout in the trained layers.", low=0, high=0.95)
-    modality_dropout: float = option(0.1, "Chance that training hides a modality of a row.", low=0, high=0.95)
+    modality_dropout: float = option(0.15, "Chance that training hides a modality of a row.", low=0, high=0.95)
     stream_noise: float = option(1.0, "Most noise added to streams in training, in standard deviations.", low=0)
 
     format_version: int = FORMAT_VERSION

@@ -15,8 +15,10 @@ from mvfa.models.modeling import AffectModel
 
 
 class EncoderConfig(AffectConfig):
-    """Args:
-    encoder_config: The text encoder's own config, so that a saved model opens without the encoder's repository.
+    """Base of the configs of ALMT and EMT-DS.
+
+    Args:
+        encoder_config: The text encoder's own config, so that a saved model opens without its repository.
     """
 
     default_backbone = "google-bert/bert-base-uncased"
@@ -38,9 +40,11 @@ class EncoderConfig(AffectConfig):
 
 
 class EncoderModel(AffectModel):
-    """Args:
-    backbone: A loaded text encoder. By default the config's is loaded, if the model uses text.
-    dtype: The precision of the encoder's arithmetic; by default the fastest. Its weights stay in float32.
+    """Base of ALMT and EMT-DS.
+
+    Args:
+        backbone: A loaded text encoder. By default the config's is loaded, if the model uses text.
+        dtype: The precision of the encoder's arithmetic; by default the fastest. Its weights stay in float32.
     """
 
     config: EncoderConfig
@@ -89,6 +93,10 @@ class EncoderModel(AffectModel):
         assert self.encoder is not None and input_ids is not None and attention_mask is not None
         mask, device = attention_mask.bool(), input_ids.device.type
         dtype = fastest_dtype(device) if self.encoder_dtype in (None, "auto") else self.encoder_dtype
+        inputs, copies = torch.stack([input_ids, ~Frames(input_ids, mask).padding], dim=1), None
+        if not self.config.encoder_lr_scale:  # a frozen encoder gives equal texts equal states
+            self.encoder.eval()
+            inputs, copies = inputs.unique(dim=0, return_inverse=True)
         with torch.autocast(device, torch.bfloat16, enabled=dtype == torch.bfloat16):
-            states = self.encoder(input_ids=input_ids, attention_mask=~Frames(input_ids, mask).padding)[0]
-        return Frames(states.float(), mask)
+            states = self.encoder(input_ids=inputs[:, 0], attention_mask=inputs[:, 1])[0].float()
+        return Frames(states if copies is None else states[copies], mask)

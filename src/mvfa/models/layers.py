@@ -38,7 +38,7 @@ class Frames(NamedTuple):
 
 
 class ByStream(nn.ModuleDict):
-    """One module for each stream. Keys are prefixed, so that any column name is allowed and is found in weights' names."""
+    """One module per stream. Keys have a prefix, so any column name is allowed, and shows in weights' names."""
 
     def __init__(self, modules: Mapping[str, nn.Module]) -> None:
         super().__init__({self.key(name): module for name, module in modules.items()})
@@ -87,7 +87,8 @@ class Standardizer(nn.Module):
         """Take the statistics of (frames, width), with the extreme half percent on either side pulled in."""
         if not len(values):
             return
-        values = values.double().where(values.isfinite(), torch.nan)
+        values = values.cpu().double()
+        values = values.where(values.isfinite(), torch.nan)
         ordered, last = values.sort(0).values, (values.isfinite().sum(0, keepdim=True) - 1).clamp(min=0)
         margin = last // 200
         trimmed = values.clamp(ordered.gather(0, margin), ordered.gather(0, last - margin))

@@ -18,6 +18,7 @@ from mvfa.models.configuration import AffectConfig, refuse_unknown
 from mvfa.models.layers import ByStream, Frames, Standardizer
 from mvfa.models.processing import AffectProcessor, Example
 from mvfa.models.streams import sample_frames
+from mvfa.tasks import Scores
 
 PLACEMENT = ("dtype", "device_map", "max_memory", "offload_folder", "quantization_config")
 # What `AutoModel` and `pipeline` pass along for their own use.
@@ -86,7 +87,8 @@ class AffectModel(PreTrainedModel):
         return AffectOutput(loss=loss, logits=logits, predictions=logits.argmax(-1), details=details)
 
     def _score_output(self, loss: Tensor | None, scores: Tensor, logits: Tensor | None, spread: Tensor) -> AffectOutput:
-        low, high = self.config.score_range or ()
+        assert isinstance(self.task, Scores)
+        low, high = self.task.low, self.task.high
         scores, details = scores.clamp(low, high), {"spread": spread}
         if interval := Calibration(**self.config.calibration or {}).interval:
             details["low"] = (scores - interval * spread).clamp(min=low)

@@ -153,11 +153,11 @@ class AffectProcessor(ProcessorMixin):
             return_attention_mask=False,
             verbose=False,
         )["input_ids"]
+        end = -1 if special_tokens else limit - 1  # an encoder's closing token stays
         return [
-            (ids if len(ids) <= limit else ids[: limit - 1] + [ids[-1 if special_tokens else limit - 1]],
-             len(ids) > limit or len(text) > characters)
+            (ids if len(ids) <= limit else [*ids[: limit - 1], ids[end]], len(ids) > limit or len(text) > characters)
             for ids, text in zip(encoded, texts, strict=True)
-        ]  # fmt: skip
+        ]
 
     def _encode_texts(self, rows: Sequence[Utterance], training: bool) -> Sequence[tuple[Any, int, bool]]:
         """For each row: its text as the model takes it, its bundle, and whether it was cut."""

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from transformers import TrainingArguments
 
-
 # Arguments of the parent that would be ignored or do harm here.
 _FIXED = {
     "hub_strategy": ("end", "checkpoints hold pickles, which are never pushed"),
@@ -40,6 +39,8 @@ class MVFATrainingArguments(TrainingArguments):
     save_strategy: str | None = _argument(None, "When to save a checkpoint; by default at each evaluation.")
     save_total_limit: int | None = _argument(2, "Checkpoints to keep, the best among them.")
     load_best_model_at_end: bool | None = _argument(None, "End on the best checkpoint; by default if there is one.")
+    greater_is_better: bool | None = _argument(None, "By default as suits the metric.")
+    save_steps: float = _argument(500, "Steps between checkpoints, with the save strategy steps.")
     metric_for_best_model: str | None = _argument(None, "By default weighted_f1 for classes and mae for scores.")
     logging_steps: float = _argument(50, "Steps between logs.")
     logging_nan_inf_filter: bool = _argument(False, "Hide non-finite losses from the log.")

@@ -19,8 +19,10 @@ _LIBRARIES = ("mvfa", "torch", "transformers", "accelerate")
 
 
 class RunFolder:
-    """Args:
-    identity: The settings and data fingerprints that make two runs the same run.
+    """The folder of one run.
+
+    Args:
+        identity: The settings and data fingerprints that make two runs the same run.
     """
 
     def __init__(self, path: str, identity: dict[str, Any]) -> None:
@@ -54,4 +56,5 @@ class RunFolder:
         """Mark the folder as this run's. With `clear`, remove another run's files first, and no others."""
         for file in [*(self._files() if clear else ()), *self.path.glob(".partial-*")]:
             shutil.rmtree(file) if file.is_dir() else file.unlink()
+        (self.path / RESULTS_NAME).unlink(missing_ok=True)
         write_json(self.identity | {"versions": {name: version(name) for name in _LIBRARIES}}, self.path / RECORD_NAME)

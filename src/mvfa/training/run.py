@@ -64,7 +64,10 @@ def run(settings: Settings, splits: Splits, backbones: dict[Any, Any] | None = N
     folder = RunFolder(args.output_dir, {"settings": identity, "data": data})
     if settings.run.model and Path(settings.run.model).resolve().is_relative_to(folder.path.resolve()):
         raise ValueError(f"Fine-tuning would replace {settings.run.model} itself. Choose another --output_dir.")
-    if not settings.run.overwrite_output_dir and not args.resume_from_checkpoint:
+    checkpoint = args.resume_from_checkpoint
+    checkpoint = None if str(checkpoint).lower() in ("none", "true") else checkpoint  # the last one is the default
+    continues_here = checkpoint and Path(checkpoint).resolve().parent == folder.path.resolve()
+    if not settings.run.overwrite_output_dir and not continues_here:
         folder.check()
         if results := folder.results():
             logger.info("%s already holds this run. Give --overwrite_output_dir to train it again.", folder.path)
@@ -83,10 +86,12 @@ def run(settings: Settings, splits: Splits, backbones: dict[Any, Any] | None = N
         logger.info(adopt_weights(model, source, str(settings.run.model)))
     trainer = MVFATrainer(model, args, examples["train"], examples.get("validation"), processing_class=processor)
     if trainer.is_world_process_zero():
-        folder.claim(clear=settings.run.overwrite_output_dir and not args.resume_from_checkpoint)
+        folder.claim(clear=settings.run.overwrite_output_dir and not continues_here)
     trainer.accelerator.wait_for_everyone()
 
-    results = trainer.train(args.resume_from_checkpoint or True).metrics
+    if backbones is not None:  # later runs predict the same test rows
+        trainer.prepare(examples.get("test", ()))
+    results = trainer.train(checkpoint or True).metrics
     results["trainable_parameters"] = model.get_nb_trainable_parameters()[0]
     trainer.save_model(_internal_call=True)  # without a push, which comes once the results are known
     if trainer.eval_dataset:

@@ -15,9 +15,11 @@ from mvfa.utterance import Utterance, source_fingerprint
 
 @dataclass(frozen=True)
 class Splits:
-    """Attributes:
-    rows: Under `train`, and under `validation` and `test` if there are such rows.
-    feature_recipe: How streams were made from media, as `AffectConfig` stores it.
+    """What a run trains and tests on.
+
+    Attributes:
+        rows: Under `train`, and under `validation` and `test` if there are such rows.
+        feature_recipe: How streams were made from media, as `AffectConfig` stores it.
     """
 
     rows: dict[str, list[Utterance]]

@@ -53,7 +53,7 @@ def study(**settings: Any) -> Comparisons:
     Runs share the loaded backbone and what it has read. The same call continues a study that was stopped.
 
     Example:
-        >>> mvfa.study(data="sample", output_dir="runs/study", ablations=["modules"], variants={"MSE": {"fusion": "mse"}})
+        >>> mvfa.study(data="sample", output_dir="runs/study", variants={"MSE": {"fusion": "mse"}})
     """
     options = StudyOptions(
         **{each.name: settings.pop(each.name) for each in fields(StudyOptions) if each.name in settings}
@@ -62,7 +62,7 @@ def study(**settings: Any) -> Comparisons:
         options.seeds = options.seeds or [settings["seed"]]
     if not settings.get("output_dir"):
         raise ValueError("A study needs --output_dir.")
-    own = {"title": "Study", "ablations": options.ablations or [], "variants": options.variants or {}}
+    own: dict[str, Any] = {"title": "Study", "ablations": options.ablations or [], "variants": options.variants or {}}
     tables = _read_toml(options.plan)["tables"] if options.plan else [own]
     runner = _Runner(settings, options)
     variants = [runner.variants(table) for table in tables]  # a misspelt name should not wait for the first table
@@ -81,7 +81,8 @@ def _read_toml(name: str) -> dict[str, Any]:
 
 class _Runner:
     def __init__(self, given: dict[str, Any], options: StudyOptions) -> None:
-        self.given, self.options = {"report": False} | given, options
+        self.given: dict[str, Any] = {"report": False} | given
+        self.options = options
         self.seeds = options.seeds or (PAPER_SEEDS[:1] if options.folds else PAPER_SEEDS)
         self.backbones: dict[Any, Any] = {}
         self._loaded: tuple[str, Splits] | None = None

@@ -20,6 +20,7 @@ from mvfa.evaluation.calibration import fit_calibration
 from mvfa.evaluation.predictions import Predictions, batch_order, output_arrays
 from mvfa.hub.card import CARD_NAME, write_card
 from mvfa.hub.push import push_folder
+from mvfa.models.checkpoint import read_config
 from mvfa.models.modeling import AffectModel
 from mvfa.models.processing import AffectProcessor, Example
 from mvfa.training.arguments import MVFATrainingArguments
@@ -90,24 +91,28 @@ class MVFATrainer(Trainer):
     def _get_eval_sampler(self, eval_dataset: Any) -> SequentialSampler:
         return SequentialSampler(eval_dataset)
 
+    def prepare(self, others: Sequence[Example] = ()) -> None:
+        """Have the model read and keep the training and validation rows, and then any others that fit."""
+        budget = self.args.preamble_budget_gb
+        self.model.prepare(
+            [*self.examples, *(self.eval_dataset or ()), *others],
+            budget=None if budget is None else budget * 1e9,
+            progress=self.is_local_process_zero() and not self.args.disable_tqdm,
+        )
+
     def train(self, resume_from_checkpoint: str | bool | None = None, **kwargs: Any) -> TrainOutput:
         """Train, and calibrate the result. `resume_from_checkpoint=True` takes the last checkpoint that is whole."""
         if resume_from_checkpoint is True:
             with self.accelerator.main_process_first():
                 resume_from_checkpoint = last_whole_checkpoint(Path(self.args.output_dir))
-        budget = self.args.preamble_budget_gb
         self.model.config.calibration = None
-        self.model.prepare(
-            [*self.examples, *(self.eval_dataset or ())],
-            budget=None if budget is None else budget * 1e9,
-            progress=self.is_local_process_zero() and not self.args.disable_tqdm,
-        )
+        self.prepare()
         self.model.fit_statistics(self.examples, self.processor)
         output = super().train(resume_from_checkpoint, **kwargs)
         self._check_losses()
         if self.args.calibrate and self.eval_dataset:
             calibration = fit_calibration(self.predict_rows(self.eval_dataset))
-            self.model.config.calibration = calibration and asdict(calibration)
+            self.model.config.calibration = asdict(calibration) if calibration else None
         self.model.eval()
         return output
 
@@ -159,7 +164,7 @@ class MVFATrainer(Trainer):
     def get_eval_dataloader(self, eval_dataset: Any = None) -> DataLoader:
         return super().get_eval_dataloader(None if eval_dataset is None else self._labelled(eval_dataset))
 
-    def evaluation_loop(self, dataloader: DataLoader, *args: Any, **kwargs: Any) -> EvalLoopOutput:
+    def evaluation_loop(self, dataloader: Any, *args: Any, **kwargs: Any) -> EvalLoopOutput:
         output = super().evaluation_loop(dataloader, *args, **kwargs)
         metrics = Predictions(self.model.config, dataloader.dataset, output.predictions).metrics()
         output.metrics.update({f"{kwargs['metric_key_prefix']}_{name}": value for name, value in metrics.items()})
@@ -212,6 +217,10 @@ class MVFATrainer(Trainer):
         return push_folder(self.args.output_dir, commit_message=commit_message, **self.args.hub_options() | kwargs)
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: nn.Module | None = None) -> None:
+        stored, config = read_config(resume_from_checkpoint, {}), self.model.config.to_dict()
+        for name in ("model_type", "labels", "score_range", "streams", "template", "backbone_signature"):
+            if stored.get(name) != config.get(name):
+                raise ValueError(f"Cannot resume from {resume_from_checkpoint}: its {name} is not this model's.")
         super()._load_from_checkpoint(resume_from_checkpoint, model)
         self.averaging.load(Path(resume_from_checkpoint))
 

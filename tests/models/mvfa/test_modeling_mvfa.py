@@ -138,7 +138,9 @@ def test_lora_trains_on_the_tail_only_and_is_reloaded(build, tmp_path):
     model.save_pretrained(tmp_path)
     stored = {name: each for name, each in load_file(tmp_path / "model.safetensors").items() if "backbone" in name}
     assert stored and all("lora_" in name and each.any() for name, each in stored.items())
-    torch.testing.assert_close(mvfa.MVFAModel.from_pretrained(tmp_path, dtype="float32")(**batch).logits, expected.logits)
+    torch.testing.assert_close(
+        mvfa.MVFAModel.from_pretrained(tmp_path, dtype="float32")(**batch).logits, expected.logits
+    )
 
 
 def test_activation_checkpointing_recomputes_and_gives_the_same_gradients(build):

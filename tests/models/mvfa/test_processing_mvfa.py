@@ -15,7 +15,9 @@ def processor_for(backbone):
 def prompts(processor, rows, **options):
     """Each row's prompt as text, with `@` for the pseudo-tokens."""
     encoded = processor.collate(processor.encode(rows, **options))["prompts"]
-    return [f"{processor.tokenizer.decode(each.preamble)}@{processor.tokenizer.decode(each.suffix)}" for each in encoded]
+    return [
+        f"{processor.tokenizer.decode(each.preamble)}@{processor.tokenizer.decode(each.suffix)}" for each in encoded
+    ]
 
 
 def turns(*texts, **fields):

@@ -31,8 +31,9 @@ class Block(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, states: Tensor, source: Tensor, mask: Tensor | None = None) -> Tensor:
-        inputs = (_heads(each, self.heads) for each in (self.query(states), self.key(source), self.value(source)))
-        read = F.scaled_dot_product_attention(*inputs, attn_mask=None if mask is None else mask[:, None, None])
+        projected = self.query(states), self.key(source), self.value(source)
+        query, key, value = (_heads(each, self.heads) for each in projected)
+        read = F.scaled_dot_product_attention(query, key, value, None if mask is None else mask[:, None, None])
         states = states + self.dropout(self.output(read.transpose(1, 2).flatten(2)))
         return states + self.dropout(self.feed_forward(states))
 

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -11,6 +10,9 @@ from mvfa.models.almt.fusion import ALMTFusion
 from mvfa.models.encoder import EncoderModel
 from mvfa.models.layers import Frames
 from mvfa.models.modeling import AffectOutput
+from mvfa.tasks import Scores
+
+MIN_SPREAD = 0.05
 
 
 @dataclass
@@ -29,6 +31,8 @@ class ALMTModel(EncoderModel):
         config = self.config
         self.fusion = ALMTFusion(config, self.encoder.config.hidden_size if self.encoder else 1, config.max_text_tokens)
         self.classifier = nn.Linear(config.hidden_size, len(config.labels) if config.labels else 1)
+        if not config.labels:
+            self.error_head = nn.Linear(config.hidden_size, 1)
 
     def forward(
         self,
@@ -46,12 +50,16 @@ class ALMTModel(EncoderModel):
             text = Frames.absent(len(next(iter(streams.values()))), 1, self.device)
         fused, attentions = self.fusion(text, standardized)
         logits = self.classifier(fused)
-        if self.config.labels:
+        if not isinstance(self.task, Scores):
             output = self._class_output(None if labels is None else F.cross_entropy(logits, labels), logits)
         else:
-            low, high = self.config.score_range or ()
+            low, high = self.task.low, self.task.high
             unit = max(1, (high - low) / 6)  # the head's own scale suits ranges up to -3..3
             scores = logits[:, 0] * unit + (low + high) / 2
+            # The expected error, for intervals and review. It learns beside the model, and does not change it.
+            spread = F.softplus(self.error_head(F.normalize(fused.detach()))[:, 0]) + MIN_SPREAD
             loss = None if labels is None else F.mse_loss(scores / unit, labels / unit)
-            output = self._score_output(loss, scores, None, torch.ones_like(scores))
+            if self.training and loss is not None and labels is not None:
+                loss = loss + F.mse_loss(spread, (scores.detach() - labels).abs() / unit)
+            output = self._score_output(loss, scores, None, spread * unit)
         return ALMTOutput(**output, attentions=attentions if output_attentions else None)

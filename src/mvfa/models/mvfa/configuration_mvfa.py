@@ -1,6 +1,5 @@
 """MVFA's settings."""
 
-import math
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -44,7 +43,7 @@ class MVFAConfig(AffectConfig):
     lstm_size: int = option(64, "Width of each stream's LSTM.", low=1)
     video_lstm_size: int | None = option(None, "Width of the video's LSTM, if it differs.", low=1)
     lstm_layers: int = option(1, "Layers of each LSTM.", low=1)
-    stream_shortcut: bool = option(True, "Add a linear map of each frame to its LSTM state.")
+    stream_shortcut: bool = option(True, "Add linear paths around each stream's LSTM and attention.")
     use_mtf: bool = option(True, "Multi-view text-guided fusion. Off: the mean of each modality.")
     views: list[str] = option(VIEWS, "The ways of pooling the text.", choices=VIEWS)
     use_enqf: bool = option(True, "Enhanced Q-Former fusion. Off: a linear map of the mean view.")
@@ -119,5 +118,5 @@ class MVFAConfig(AffectConfig):
         return {
             "learning_rate": 1e-3,
             "per_device_train_batch_size": 64 if rows >= 4000 else 32 if rows >= 600 else 16,
-            "num_train_epochs": min(max(round(500 / math.sqrt(rows)), 2), 30),
+            "num_train_epochs": min(max(round(77 / rows**0.3), 2), 30),
         }

@@ -44,7 +44,7 @@ class MVFAProcessor(AffectProcessor):
         if not self._text_first:
             self._no_text = Prompt(Block(head), suffix=self._middle + self._end)
 
-        constant = len(self._no_text.preamble + [*self._no_text.suffix, *self._newline]) + self.answers.tokens.shape[1]
+        constant = len([*self._no_text.preamble, *self._no_text.suffix, *self._newline]) + self.answers.tokens.shape[1]
         self._room = (config.backbone_positions or 2**20) - constant - config.num_virtual_tokens
         if self._room < 1:
             raise ValueError(f"The instruction fills all {config.backbone_positions} positions of the backbone.")
@@ -64,7 +64,8 @@ class MVFAProcessor(AffectProcessor):
         scripts = []
         for indices in dialogues:
             context = rows[indices[0]].context if self.config.use_context else ()
-            turns = [*((None, turn) for turn in context), *((index, rows[index]) for index in indices)]
+            turns: list[tuple[int | None, Turn | Utterance]] = [(None, turn) for turn in context]
+            turns += [(index, rows[index]) for index in indices]
             scripts.append([(index, self._line(turn)) for index, turn in turns if turn.text.strip()])
         lines = list({line: None for script in scripts for _, line in script})
         tokenized = self._tokenize(lines, min(self.config.max_text_tokens, self._room)) if lines else []

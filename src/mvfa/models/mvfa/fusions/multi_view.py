@@ -31,15 +31,18 @@ class TextViews(nn.Module):
 
 
 class GatedStream(nn.Module):
-    """What the views take from one stream: σ(W[g; c]) ⊙ c, with c = Attention(g, H)."""
+    """What the views take from one stream: σ(W[g; c]) ⊙ c, with c = Attention(g, H), plus mean(H) as a shortcut."""
 
     def __init__(self, config: MVFAConfig) -> None:
         super().__init__()
         self.attention = nn.MultiheadAttention(config.hidden_size, config.num_attention_heads, batch_first=True)
+        self.shortcut = config.stream_shortcut
         self.gate = nn.Linear(2 * config.hidden_size, config.hidden_size)
 
     def forward(self, views: Tensor, stream: Frames) -> Tensor:
         read = self.attention(views, stream.values, stream.values, stream.padding, need_weights=False)[0]
+        if self.shortcut:
+            read = read + stream.mean()[:, None]
         return self.gate(torch.cat([views, read], dim=-1)).sigmoid() * read * stream.present[:, None, None]
 
 
