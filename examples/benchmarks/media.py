@@ -22,12 +22,14 @@ import torch
 from PIL import Image
 from transformers import AutoFeatureExtractor, AutoImageProcessor, AutoModel
 
+import mvfa
 from mvfa.media.decoding import SAMPLE_RATE, Clip
 from mvfa.media.extraction import Extractor
 from mvfa.media.recipe import FeatureRecipe
 from mvfa.utterance import Utterance
 
 RECIPE = FeatureRecipe()
+TRANSCRIPT = "I did not think that it would end like this, but in a way I am glad that it did."
 
 
 def make_clip(path: Path, seconds: float, seed: int) -> str:
@@ -99,7 +101,21 @@ def compare(modality: str, paths: list[str], plain: Callable[[str], None], extra
     print(f"{modality}: plain {slow:.1f}× real time, mvfa {fast:.1f}× real time, ratio {fast / slow:.1f}")
 
 
-@torch.inference_mode()
+def file_to_label(paths: list[str], extractor: Extractor) -> None:
+    """One clip at a time with its transcript, through an untrained adapter, which is as fast as a trained one."""
+    rows = [Utterance(id=path, text=TRANSCRIPT, label=str(path == paths[0]), media={"video": path}) for path in paths]
+    config = mvfa.MVFAConfig.from_data(extractor(rows[:1], ["audio", "video"]), labels=["True", "False"])
+    model, processor = mvfa.MVFAModel(config), mvfa.MVFAProcessor(config)
+
+    def label(paths: list[str]) -> None:
+        for row in (row for row in rows if row.id in paths):
+            model.engine.preambles.clear()
+            mvfa.predict(model, processor, extractor([row], ["audio", "video"]))
+
+    print(f"file to label: {speed(paths, label):.1f}× real time")
+
+
+@torch.no_grad()
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--audio", nargs="+", help="two or more different clips of up to 30 s")
@@ -112,6 +128,7 @@ def main() -> None:
         extractor = Extractor(RECIPE, folder / "cache", device="cpu")
         compare("audio", audio, plain_audio(), extractor)
         compare("video", video, plain_video(), extractor)
+        file_to_label(video, Extractor(RECIPE, folder / "another cache", device="cpu"))
 
 
 if __name__ == "__main__":

@@ -22,4 +22,4 @@ def reuse_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, 2**28)
-        mallopt(_M_TRIM_THRESHOLD, 2**29)
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -171,9 +171,7 @@ class Engine:
         backbone.set_attn_implementation(attention.register())
         try:
             no_branches = torch.zeros(2, 0, dtype=torch.long)
-            logits = self.logits(prompts, self.embed([10, 11])[:, None], no_branches, np.zeros((0, 0), dtype=bool))[
-                1, 0
-            ]
+            logits = self.logits(prompts, self.embed([10, 11])[:, None], no_branches, np.tri(0, dtype=bool))[1, 0]
             exact = backbone.dtype in (torch.float32, torch.float64) and not hasattr(backbone, "hf_quantizer")
             if not (logits - expected).norm() <= (1e-3 if exact else 0.25) * expected.norm():
                 raise NotImplementedError("its output changes when prompts are packed together")

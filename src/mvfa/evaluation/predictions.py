@@ -82,10 +82,8 @@ class Predictions:
             if values.ndim == 1:
                 columns[name] = np.where(valid, values.astype(float), np.nan)
             else:  # one modality's own probabilities, which are NaN where the row lacks it
-                known = ~np.isnan(values[:, 0])
-                columns[f"{name}_prediction"] = np.where(
-                    known, np.array(labels, dtype=object)[values.argmax(1)], _NO_LABEL
-                )
+                best = np.array(labels, dtype=object)[values.argmax(1)]
+                columns[f"{name}_prediction"] = np.where(np.isnan(values[:, 0]), _NO_LABEL, best)
                 columns[f"{name}_confidence"] = values.max(1).astype(float)
         table = pd.DataFrame(columns)
         if review is not None:

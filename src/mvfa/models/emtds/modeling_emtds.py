@@ -37,11 +37,15 @@ class EMTDSFrameEncoder(nn.Module):
 
 
 class EMTDSSignalEncoder(nn.Module):
-    """For physiological signals: four strided convolutions, then the transformer over what they leave."""
+    """For physiological signals: four strided convolutions, then the transformer over what they leave.
+
+    A signal's level differs more between people than between states, and would drown its shape. So each channel
+    enters three times: as it is, standardised within the row, and as the logarithm of that row's deviation.
+    """
 
     def __init__(self, config: EMTDSConfig, width: int) -> None:
         super().__init__()
-        sizes = [width, *(max(config.hidden_size // divisor, 1) for divisor in (8, 4, 2, 2))]
+        sizes = [3 * width, *(max(config.hidden_size // divisor, 1) for divisor in (8, 4, 2, 2))]
         self.convolutions = nn.ModuleList(
             nn.Conv1d(size, after, 7, stride=stride, padding=3)
             for size, after, stride in zip(sizes, sizes[1:], (2, 2, 4, 4), strict=False)
@@ -51,7 +55,10 @@ class EMTDSSignalEncoder(nn.Module):
         self.transformer = EMTDSFrameEncoder(config, sizes[-1])
 
     def forward(self, frames: Frames) -> Tensor:
-        states, mask = frames.values.mT, frames.mask
+        centred = frames.values - frames.mean()[:, None]
+        deviation = (Frames(centred.square(), frames.mask).mean()[:, None] + 1e-6).sqrt()
+        views = [frames.values, centred / deviation, (1 + deviation.log() / 2).expand_as(centred)]
+        states, mask = torch.cat(views, dim=-1).mT, frames.mask
         for convolution in self.convolutions:  # zeroed padding looks just like the end of the row
             states, mask = F.gelu(convolution(states * mask[:, None])), mask[:, :: convolution.stride[0]]  # type: ignore[index]
         return self.transformer(Frames(states.mT, mask))
@@ -85,6 +92,8 @@ class EMTDSModel(EncoderModel):
                 for name, spec in config.streams.items()
             }
         )
+        for name in config.streams.keys() & {*(config.signals or ())}:
+            self.standardizers[name].noise = 0.0  # at the scale of its level, noise would erase a signal's shape
         if config.fusion in JOINT_FUSIONS:
             self.joint_head = EMTDSHead(config, width * len(self.names))
         else:

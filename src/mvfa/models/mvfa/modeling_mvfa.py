@@ -25,6 +25,7 @@ from mvfa.models.processing import Example
 from mvfa.tasks import Scores
 
 STATISTICS_ROWS = 512
+MANY_TEXTS = 64
 
 
 class MVFAStreamEncoder(nn.Module):
@@ -61,13 +62,17 @@ class MVFATextEncoder(nn.Module):
         self.cue_standardizer = Standardizer(width) if config.state_layers else None
         self.cue_projection = nn.Linear(width, config.hidden_size, bias=False) if config.state_layers else None
 
-    def fit(self, features: Sequence[Tensor]) -> None:
+    def fit(self, features: Sequence[Tensor], different_texts: int) -> None:
         tokens = torch.cat(list(features))
         self.standardizer.fit(tokens[:: -(-len(tokens) // (8 * STATISTICS_ROWS))])
         if self.cue_standardizer is not None and len(features) >= 16:
             self.cue_standardizer.fit(torch.stack([tokens[-1] for tokens in features]))
         elif self.cue_standardizer is not None:
             self.cue_standardizer.load_state_dict(self.standardizer.state_dict())
+        # With a few scripted sentences, all the features move as one. Each step would then shift the projection
+        # so far that it drowned the streams.
+        for standardizer in filter(None, (self.standardizer, self.cue_standardizer)):
+            standardizer.std.mul_(max(1, MANY_TEXTS / different_texts))
 
     def forward(self, features: Sequence[Tensor]) -> Frames:
         device = self.projection.weight.device
@@ -173,7 +178,8 @@ class MVFAModel(AffectModel):
         if self.text_encoder is not None and not self.text_encoder.standardizer.fitted and prompts:
             sample = prompts[:: -(-len(prompts) // STATISTICS_ROWS)]
             batches = (self._text_features(sample[start : start + 16]) for start in range(0, len(sample), 16))
-            self.text_encoder.fit([tokens.clone() for batch in batches for tokens in batch])
+            features = [tokens.clone() for batch in batches for tokens in batch]
+            self.text_encoder.fit(features, different_texts=len({prompt.text for prompt in prompts}))
 
     def _text_features(self, prompts: Sequence[Prompt]) -> Sequence[Tensor]:
         if self.config.layout == "fast":
