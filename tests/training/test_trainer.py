@@ -145,6 +145,11 @@ def test_calibration_is_fitted_on_validation_rows_and_stored(build, tmp_path, ta
     )
     if task == "classes":
         assert metrics.metrics()["nll"] < min(entry.get("eval_nll", 9) for entry in trainer.state.log_history)
+        mute, factors = [row | {"audio": None} for row in rows[100:]], model.config.calibration["missing_factors"]
+        calibrated = mvfa.predict(model, processor, mute, labels=True).metrics()["nll"]
+        factors["audio"] *= 1.3
+        assert factors.keys() == {"text", "audio", "video"}
+        assert calibrated < mvfa.predict(model, processor, mute, labels=True).metrics()["nll"]
     else:
         assert metrics.metrics()["interval_coverage"] == pytest.approx(0.9, abs=0.02)
 

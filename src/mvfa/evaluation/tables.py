@@ -59,5 +59,7 @@ def metric_names(labels: Sequence[str] | None, score_range: Sequence[float] | No
     truth = list(labels or np.interp(range(11), [0, 10], score_range or ()))
     columns: dict[str, Any] = {"label": truth, "prediction": truth, "status": "ok", "review_score": 0.0}
     if labels:
-        columns |= {"confidence": 1.0} | {f"p_{label}": each for label, each in zip(labels, np.eye(len(labels)), strict=True)}
+        columns |= {"confidence": 1.0} | {
+            f"p_{label}": each for label, each in zip(labels, np.eye(len(labels)), strict=True)
+        }
     return list(table_metrics(pd.DataFrame(columns), score_range))

@@ -1,6 +1,6 @@
 """The correction that makes a model's confidence match its accuracy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -9,6 +9,7 @@ class Calibration:
 
     Attributes:
         temperature: Divides the log-probabilities of the classes.
+        missing_factors: By modality, what multiplies the temperature of a row that lacks it.
         conflict_weight: The share of conflict in `review_score`; the rest is normalised entropy.
         review_threshold: The `review_score` above which the least trusted fifth of the validation rows lay.
         interval: A score's interval reaches this many of its `spread` to either side.
@@ -20,3 +21,4 @@ class Calibration:
     review_threshold: float | None = None
     interval: float | None = None
     coverage: float | None = None
+    missing_factors: dict[str, float] = field(default_factory=dict)

@@ -79,9 +79,15 @@ class AffectModel(PreTrainedModel):
             if rows and not self.standardizers[name].fitted:
                 self.standardizers[name].fit(sample_frames(rows, self.config.max_frames))
 
-    def _class_output(self, loss: Tensor | None, logits: Tensor, **details: Tensor) -> AffectOutput:
+    def _class_output(
+        self, loss: Tensor | None, logits: Tensor, masks: dict[str, Tensor], /, **details: Tensor
+    ) -> AffectOutput:
+        """`masks` has each modality's mask, (rows, length), whose first column says whether a row has it."""
         calibration = Calibration(**({} if self.training else self.config.calibration or {}))
-        logits = (logits.float() / calibration.temperature).log_softmax(-1)
+        logits = logits.float() / calibration.temperature
+        for name, factor in calibration.missing_factors.items():
+            logits = logits.where(masks[name][:, :1], logits / factor)
+        logits = logits.log_softmax(-1)
         entropy = torch.special.entr(logits.exp()).sum(-1) / math.log(logits.shape[-1])
         details["review_score"] = torch.lerp(entropy, details.get("conflict", entropy), calibration.conflict_weight)
         return AffectOutput(loss=loss, logits=logits, predictions=logits.argmax(-1), details=details)

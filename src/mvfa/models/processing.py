@@ -35,7 +35,7 @@ class Example:
     Attributes:
         text: Its tokens in the form that its model takes, or `None` without text.
         target: A class index or a score.
-        bundle: Rows with the same number are cheapest in the same batch.
+        bundle: Rows with the same or close numbers are cheapest in the same batch.
     """
 
     row: Utterance
@@ -163,7 +163,8 @@ class AffectProcessor(ProcessorMixin):
         """For each row: its text as the model takes it, its bundle, and whether it was cut."""
         texts = [self._clean(row.text) for row in rows]
         tokens = self._tokenize(texts, self.config.max_text_tokens, special_tokens=True)
-        return [(ids if texts[index] else None, index, cut) for index, (ids, cut) in enumerate(tokens)]
+        # Each row is a bundle of its own, numbered so that prediction batches rows of similar length.
+        return [(ids if texts[at] else None, len(ids) * len(rows) + at, cut) for at, (ids, cut) in enumerate(tokens)]
 
     def _collate_texts(self, texts: Sequence[Any]) -> dict[str, Any]:
         if self.tokenizer is None or not self.config.uses_text:

@@ -111,7 +111,7 @@ class MVFATrainer(Trainer):
         output = super().train(resume_from_checkpoint, **kwargs)
         self._check_losses()
         if self.args.calibrate and self.eval_dataset:
-            calibration = fit_calibration(self.predict_rows(self.eval_dataset))
+            calibration = fit_calibration(self.predict_rows, self.eval_dataset)
             self.model.config.calibration = asdict(calibration) if calibration else None
         self.model.eval()
         return output

@@ -89,6 +89,16 @@ def test_each_setting_takes_effect_and_leaves_no_parameter_unused(build, setting
     assert [name for name, each in model.named_parameters() if each.requires_grad and each.grad is None] == []
 
 
+def test_a_few_scripted_sentences_are_kept_small_beside_the_streams(build):
+    sizes = []
+    for texts in (2, 100):
+        rows = [{"text": f"line {index % texts}", "label": "ab"[index % 2]} for index in range(100)]
+        model, processor = build(rows)
+        model.fit_statistics(processor.encode(rows), processor)
+        sizes.append(model.text_encoder(model.engine.text_states(processor(rows)["prompts"])).mean().std(0).mean())
+    assert sizes[0] < sizes[1] / 10
+
+
 def test_a_loaded_llm_can_be_wrapped(backbone, capsys, tmp_path):
     llm, tokenizer = transformers.AutoModelForCausalLM.from_pretrained(backbone()), tiny.make_tokenizer()
     config = mvfa.MVFAConfig(labels=["a", "b"], streams={"audio": {"width": 2}})

@@ -51,7 +51,8 @@ class ALMTModel(EncoderModel):
         fused, attentions = self.fusion(text, standardized)
         logits = self.classifier(fused)
         if not isinstance(self.task, Scores):
-            output = self._class_output(None if labels is None else F.cross_entropy(logits, labels), logits)
+            loss = None if labels is None else F.cross_entropy(logits, labels)
+            output = self._class_output(loss, logits, stream_masks | {"text": text.mask})
         else:
             low, high = self.task.low, self.task.high
             unit = max(1, (high - low) / 6)  # the head's own scale suits ranges up to -3..3

@@ -21,6 +21,7 @@ class EMTDSConfig(EncoderConfig):
 
     max_frames: int = option(1024, "Frames per stream; neighbouring frames of a longer one are averaged.", low=1)
     dropout: float = option(0.3, "Dropout in the trained layers.", low=0, high=0.95)
+    stream_noise: float = option(0.3, "Most noise added to streams in training, in standard deviations.", low=0)
     hidden_size: int = option(128, "Width of each modality's encoder.", low=1)
     num_attention_heads: int = option(8, "Heads of the encoders' attention.", low=1)
     stream_layers: int = option(1, "Transformer layers over a stream's frames.", low=1)
@@ -32,7 +33,7 @@ class EMTDSConfig(EncoderConfig):
     risk: str = option(
         "digamma", "The evidential risk; squared_error in the paper.", choices=["digamma", "squared_error"]
     )
-    kl_weight: float = option(0.1, "Final weight of the KL term.", low=0)
+    kl_weight: float = option(0.02, "Final weight of the KL term.", low=0)
     kl_epochs: float = option(10.0, "Epochs over which that weight rises from a hundredth.", low=0)
     conflict_weight: float = option(0.1, "Weight λ_c of the conflict term.", low=0)
     conflict_margin: float = option(0.5, "Conflict τ that a wrong prediction should reach.", low=0, high=1)
@@ -65,5 +66,5 @@ class EMTDSConfig(EncoderConfig):
         return {
             "learning_rate": 4e-4 if tuned else 1e-3,
             "per_device_train_batch_size": 32,
-            "num_train_epochs": min(max(round((200 if tuned else 700) / math.sqrt(rows)), 2), 30),
+            "num_train_epochs": min(max(round((200 if tuned else 400) / math.sqrt(rows)), 2), 30),
         }

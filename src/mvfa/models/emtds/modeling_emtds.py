@@ -139,7 +139,7 @@ class EMTDSModel(EncoderModel):
         for index, name in enumerate(self.names):
             details[name] = opinions.probabilities[:, index].where(present[:, index, None], torch.nan)
             details[f"{name}_uncertainty"] = opinions.uncertainty[:, index]
-        return self._class_output(loss, fused.probabilities.clamp(min=1e-12).log(), **details)
+        return self._class_output(loss, fused.probabilities.clamp(min=1e-12).log(), self._masks(present), **details)
 
     def _joint(self, features: Tensor, present: Tensor, labels: Tensor | None) -> AffectOutput:
         """The paper's controls, with one head over all the modalities' features."""
@@ -149,10 +149,14 @@ class EMTDSModel(EncoderModel):
             features = features + read * present[..., None]
         logits = self.joint_head(features.flatten(1))
         if not self.config.evidential:
-            return self._class_output(None if labels is None else F.cross_entropy(logits, labels), logits)
+            loss = None if labels is None else F.cross_entropy(logits, labels)
+            return self._class_output(loss, logits, self._masks(present))
         evidence = self._evidence(logits)
         loss = None if labels is None else self._risk(evidence, labels).mean()
-        return self._class_output(loss, evidence.log1p(), uncertainty=1 / (1 + evidence.mean(-1)))
+        return self._class_output(loss, evidence.log1p(), self._masks(present), uncertainty=1 / (1 + evidence.mean(-1)))
+
+    def _masks(self, present: Tensor) -> dict[str, Tensor]:
+        return dict(zip(self.names, present.split(1, dim=1), strict=True))
 
     def _evidence(self, logits: Tensor) -> Tensor:
         evidence = F.softplus(logits.float())

@@ -212,16 +212,15 @@ class MVFAModel(AffectModel):
         targets = None if labels is None else self._answer_indices(labels)
         if self.config.head == "linear":
             logits = self.classifier((pseudo_tokens - self.anchor).flatten(1) / self.token_scale)
-            return self._decode(
-                None if targets is None else F.cross_entropy(logits, targets), logits, logits.argmax(-1)
-            )
-        if self.training and targets is not None:
+            loss, greedy = None if targets is None else F.cross_entropy(logits, targets), logits.argmax(-1)
+        elif self.training and targets is not None:
             return AffectOutput(loss=self.engine.loss(prompts, pseudo_tokens, answers, targets).mean())
-
-        token_log_probs = self.engine.score(prompts, pseudo_tokens, answers)
-        logits = token_log_probs.sum(-1)
-        loss = None if targets is None else F.nll_loss(logits / send(answers.real.sum(1), logits.device), targets)
-        return self._decode(loss, logits, answers.greedy(token_log_probs))
+        else:
+            token_log_probs = self.engine.score(prompts, pseudo_tokens, answers)
+            logits, greedy = token_log_probs.sum(-1), answers.greedy(token_log_probs)
+            loss = None if targets is None else F.nll_loss(logits / send(answers.real.sum(1), logits.device), targets)
+        has_text = send([[bool(prompt.text)] for prompt in prompts], logits.device, bool)
+        return self._decode(loss, logits, greedy, stream_masks | {"text": has_text})
 
     def _answer_indices(self, labels: Tensor) -> Tensor:
         if not isinstance(self.task, Scores):
@@ -231,9 +230,9 @@ class MVFAModel(AffectModel):
             share = share + torch.randn_like(share) * self.config.score_jitter
         return (share.clamp(0, 1) * (len(self.task.grid) - 1)).round().long()
 
-    def _decode(self, loss: Tensor | None, logits: Tensor, greedy: Tensor) -> AffectOutput:
+    def _decode(self, loss: Tensor | None, logits: Tensor, greedy: Tensor, masks: dict[str, Tensor]) -> AffectOutput:
         if not isinstance(self.task, Scores):
-            output = self._class_output(loss, logits)
+            output = self._class_output(loss, logits, masks)
             if self.config.decoding == "greedy":
                 output.predictions = greedy
             return output
