@@ -17,7 +17,7 @@ import mvfa  # noqa: E402
 @pytest.fixture(scope="session")
 def backbone(tmp_path_factory):
     """`backbone(family)` is the folder of a tiny random model."""
-    return cache(lambda family="llama": tiny.save_backbone(tmp_path_factory.mktemp(family), family))
+    return cache(lambda family="llama", **more: tiny.save_backbone(tmp_path_factory.mktemp(family), family, **more))
 
 
 @pytest.fixture(scope="session")
@@ -49,10 +49,13 @@ def trained(backbone, table, tmp_path_factory):
 
 @pytest.fixture
 def build(backbone):
-    """`build(rows, family, **settings)` is a float32 MVFA model in evaluation mode, and its processor."""
+    """`build(rows, family, **settings)` is a float32 MVFA model in evaluation mode, and its processor.
 
-    def build(rows, family="llama", **settings):
-        config = mvfa.MVFAConfig.from_data(rows, backbone=backbone(family), **{"hidden_size": 32} | settings)
+    `llm` holds changes to the backbone's config.
+    """
+
+    def build(rows, family="llama", llm=None, **settings):
+        config = mvfa.MVFAConfig.from_data(rows, backbone(family, **llm or {}), **{"hidden_size": 32} | settings)
         tiny.torch.manual_seed(0)
         return mvfa.MVFAModel(config, dtype="float32").eval(), mvfa.MVFAProcessor(config)
 

@@ -60,7 +60,7 @@ def main():
     parser.add_argument("--backbone", default=mvfa.MVFAConfig.default_backbone)
     parser.add_argument("--shape", help="Use random weights in the shape of this config, with --backbone's tokenizer.")
     parser.add_argument("--rows", type=int, default=512)
-    parser.add_argument("--rounds", type=int, default=4, help="The slow contenders take a part of the rows in each.")
+    parser.add_argument("--rounds", type=int, default=4, help="The slow contenders take a quarter of the rows in each.")
     args = parser.parse_args()
     set_up()
 
@@ -100,7 +100,7 @@ def main():
     for_training = fastest_attention(lambda rows: reference.fit(rows, folder))
     for_predicting = fastest_attention(reference.predict)
     for number in range(args.rounds):
-        part, unseen_part = rows[number :: args.rounds], unseen[number :: args.rounds]
+        part, unseen_part = rows[number % 4 :: 4], unseen[number % 4 :: 4]
         reference.llm.set_attn_implementation(for_training)
         measure("reference train", len(part), reference.fit, part, folder)
         reference.llm.set_attn_implementation(for_predicting)

@@ -136,7 +136,7 @@ def test_calibration_is_fitted_on_validation_rows_and_stored(build, tmp_path, ta
     for row, other in zip(rows[::3], rows[::-1], strict=False):  # label noise, so that a sure model is too sure
         row["label"] = other["label"]
     model, processor = build(rows)
-    args = mvfa.MVFATrainingArguments(tmp_path, num_train_epochs=2, learning_rate=1e-2)
+    args = mvfa.MVFATrainingArguments(tmp_path, num_train_epochs=8, learning_rate=1e-2, metric_for_best_model="loss")
     trainer = mvfa.MVFATrainer(model, args, rows[:100], rows[100:], processing_class=processor)
     trainer.train()
     trainer.save_model()
@@ -164,7 +164,7 @@ def test_two_processes_equal_one_and_predict_each_row_once(backbone, table, tmp_
         *launch, "mvfa_cli", "train", *flags, "--output_dir", tmp_path / "two", "--per_device_train_batch_size=8"
     )
     double = json.loads((tmp_path / "two" / "all_results.json").read_text())
-    for name in ("train_loss", "eval_loss", "test_nll"):
+    for name in ("train_loss", "eval_nll", "test_nll"):
         assert double[name] == pytest.approx(single[name], abs=1e-4)
     one, two = (pd.read_csv(tmp_path / name / "test_predictions.csv") for name in ("one", "two"))
     pd.testing.assert_frame_equal(one, two, atol=1e-3)

@@ -21,9 +21,10 @@ def fit(model, processor, rows, folder, steps, **arguments):
 def test_sixteen_rows_are_overfitted_and_the_backbone_never_changes(build, tmp_path, family, layout):
     rows = tiny.make_rows(16)
     quiet = {"dropout": 0, "text_dropout": 0, "modality_dropout": 0, "stream_noise": 0, "context_dropout": 0}
-    model, processor = build(rows, family, layout=layout, **quiet)
+    llm = {"initializer_range": 0.4} if family == "gpt2" else {}  # with smaller weights, its prompt hardly moves it
+    model, processor = build(rows, family, llm, layout=layout, num_virtual_tokens=16, **quiet)
     before = {name: tensor.clone() for name, tensor in model.backbone.state_dict().items()}
-    fit(model, processor, rows, tmp_path, 70 if family != "gpt2" else 200)
+    fit(model, processor, rows, tmp_path, 70)
     labels, batch = [row["label"] for row in rows], processor(rows)
     assert mvfa.predict(model, processor, rows).table()["prediction"].tolist() == labels
     assert processor.batch_decode(model.generate(**batch)) == labels
