@@ -14,9 +14,9 @@ from timing import seconds, set_up
 from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trainer, TrainingArguments
 
 import mvfa
-from mvfa.backbone.loading import fastest_dtype
 from mvfa.data.rows import to_utterances
 from mvfa.evaluation.metrics import class_metrics
+from mvfa.hardware import fastest_dtype
 from mvfa.tasks import infer_task
 
 METHODS = {"roberta": ("FacebookAI/roberta-base", 3e-5), "lora": (mvfa.MVFAConfig.default_backbone, 5e-4)}

@@ -15,9 +15,10 @@ from timing import print_table, seconds, set_up
 from transformers import AutoModelForCausalLM
 
 import mvfa
-from mvfa.backbone.loading import fastest_dtype, load_backbone, load_config, load_tokenizer
+from mvfa.backbone.loading import load_backbone, load_config, load_tokenizer
 from mvfa.data.rows import to_utterances
 from mvfa.evaluation.predictions import predict_examples
+from mvfa.hardware import fastest_dtype
 
 EPOCHS = 5
 

@@ -3,6 +3,7 @@
 import ctypes
 import platform
 from functools import cache
+from typing import Any
 
 import torch
 
@@ -13,6 +14,13 @@ def cpu_has_bfloat16() -> bool:
     """Whether the processor multiplies bfloat16 natively; emulating it is slower than float32."""
     capabilities = torch.cpu.get_capabilities()
     return torch.backends.mkldnn.is_available() and any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
+
+
+def fastest_dtype(device_map: Any = None) -> torch.dtype:
+    """16 bits where the hardware multiplies them natively, and float32 elsewhere."""
+    if torch.cuda.is_available() and str(device_map) != "cpu":
+        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
+    return torch.bfloat16 if cpu_has_bfloat16() else torch.float32
 
 
 @cache

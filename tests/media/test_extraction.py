@@ -50,7 +50,7 @@ def test_a_video_gives_both_streams_the_same_alone_and_in_a_batch(extractor, tal
 
 
 def test_a_full_window_equals_the_stock_encoders_block(extractor, encoders, tmp_path, monkeypatch):
-    monkeypatch.setattr("mvfa.media.encoders.fastest_dtype", lambda device: torch.float32)
+    monkeypatch.setattr("mvfa.media.encoders.feature_dtype", lambda device: torch.float32)
     path = write(tmp_path / "a.wav", np.tile(babble(3), 10))
     [ours] = extractor(audio_frame_ms=200)([row(path, "audio")], ["audio"])
     inputs = WhisperFeatureExtractor()(Clip(path).sound(), sampling_rate=RATE, return_tensors="pt").input_features

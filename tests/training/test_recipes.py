@@ -15,7 +15,7 @@ import mvfa
 from mvfa.backbone.loading import load_config
 from mvfa.evaluation.metrics import class_metrics, sims_metrics
 from mvfa.training.settings import RECIPES, Settings, read_recipe
-from mvfa.training.study import StudyOptions, _read_toml, _Runner
+from mvfa.training.study import StudyOptions, _Runner, read_plan
 
 # The widths of the published audio and video features.
 WIDTHS = {"ch-sims-v2": (25, 177), "meld": (64, 64), "cherma": (1024, 2048)}
@@ -143,7 +143,7 @@ def test_the_recipes_work_on_the_real_configs_of_their_backbones(llm, tmp_path):
 
 
 def test_the_papers_plan_is_valid():
-    tables, runner = _read_toml("paper")["tables"], _Runner({"output_dir": "out"}, StudyOptions())
+    tables, runner = read_plan("paper"), _Runner({"output_dir": "out"}, StudyOptions())
     metrics = {
         "scores": sims_metrics(predictions=[0, 1], references=[0, 1]),
         "classes": class_metrics(predictions=["a"], references=["a"], labels=["a"]),

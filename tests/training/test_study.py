@@ -52,6 +52,21 @@ def test_a_misspelt_variant_is_refused_before_any_training(table, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize(
+    ("plan", "flags", "message"),
+    [
+        ("[[tables]", {}, r"plan\.toml: Expected"),
+        ('title = "Mine"', {}, "has no"),
+        ('[[tables]]\nablation = ["views"]', {}, "Did you mean 'ablations'"),
+        ('[[tables]]\nablations = ["views"]', {"ablations": ["head"]}, "its own ablations"),
+    ],
+)
+def test_a_plan_that_would_not_do_what_it_says_is_refused(plan, flags, message, tmp_path):
+    (tmp_path / "plan.toml").write_text(plan)
+    with pytest.raises(ValueError, match=message):
+        mvfa.study(data="sample", output_dir=tmp_path / "study", plan=str(tmp_path / "plan.toml"), **flags)
+
+
 def test_tables_give_the_spread_and_a_paired_interval_and_keep_names_as_text(tmp_path):
     scores = {"full": [0.5, 0.6, 0.7], "=a_b & 50% | <b>": [0.52, 0.63, 0.71]}
     results = {

@@ -1,11 +1,8 @@
 """Loading a backbone's config, tokenizer and weights, never with remote code."""
 
 import math
-from pathlib import Path
 from typing import Any
 
-import torch
-from huggingface_hub import resolve_revision
 from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
@@ -17,17 +14,7 @@ from transformers import (
 )
 
 from mvfa.extras import require
-from mvfa.hardware import cpu_has_bfloat16
-
-
-def pin(name: str, revision: str | None = None) -> tuple[str, str | None]:
-    """A reference that keeps its meaning: an absolute folder, or a Hub id with a commit."""
-    if Path(name).is_dir():
-        return str(Path(name).resolve()), None
-    try:
-        return name, resolve_revision(name, revision=revision).resolved
-    except (OSError, ValueError) as error:
-        raise ValueError(f"{name!r} is neither a folder nor a model that the Hub gives access to.") from error
+from mvfa.hardware import fastest_dtype
 
 
 def _is_chatglm(name: str, **hub: Any) -> bool:
@@ -48,13 +35,6 @@ def load_tokenizer(name: str, **hub: Any) -> PreTrainedTokenizerBase:
 
         return chatglm.load_tokenizer(name, **hub)
     return AutoTokenizer.from_pretrained(name, trust_remote_code=False, **hub)
-
-
-def fastest_dtype(device_map: Any = None) -> torch.dtype:
-    """16 bits where the hardware multiplies them natively, and float32 elsewhere."""
-    if torch.cuda.is_available() and str(device_map) != "cpu":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    return torch.bfloat16 if cpu_has_bfloat16() else torch.float32
 
 
 def load_backbone(

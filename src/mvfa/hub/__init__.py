@@ -1,1 +1,1 @@
-"""Model cards and uploads. Both work on a saved folder."""
+"""A saved model's folder: its files, its card, and uploading them."""

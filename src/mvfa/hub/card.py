@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from huggingface_hub.utils import validate_repo_id
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from mvfa.files import write_text
+from mvfa.hub.references import is_local
 
 CARD_NAME = "README.md"
 _SPLITS = {"eval": "validation", "test": "test"}
@@ -71,17 +71,6 @@ def for_repository(card: str, repo_id: str, backbone: tuple[str, str] | None = N
         card = re.sub(r"(?m)^base_model: \S+\n", "", card)
         card = re.sub(r"\A---\n", lambda _: f"---\nbase_model: {json.dumps(backbone[0])}\n", card)
     return card
-
-
-def is_local(name: str | None, revision: str | None) -> bool:
-    """Whether a config's reference to a model is a path, also one of another machine."""
-    if not name:
-        return False
-    try:
-        validate_repo_id(name)
-    except ValueError:
-        return True
-    return not revision and Path(name).is_dir()
 
 
 def _reference(name: str | None, revision: str | None) -> str | None:

@@ -1,25 +1,22 @@
 """Uploading a saved model: a fixed list of files, with no local path in them."""
 
-import json
 import os
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from huggingface_hub import CommitInfo, CommitOperationAdd, HfApi
 from huggingface_hub.errors import RepositoryNotFoundError
+from transformers.utils import CONFIG_NAME, PROCESSOR_NAME, SAFE_WEIGHTS_NAME
 
 from mvfa.files import write_json
-from mvfa.hub.card import CARD_NAME, for_repository, is_local, write_card
+from mvfa.hub.card import CARD_NAME, for_repository, write_card
+from mvfa.hub.checkpoint import SAVED_FILES, read_config
+from mvfa.hub.references import is_local
 
-CONFIG_NAME, WEIGHTS_NAME, PROCESSOR_NAME = "config.json", "model.safetensors", "processor_config.json"
 # Whatever else lies in a run's folder may hold users' text, local paths or pickles.
-UPLOADED = (
-    *(CONFIG_NAME, WEIGHTS_NAME, "modeling_mvfa.py", CARD_NAME, PROCESSOR_NAME),
-    *("tokenizer_config.json", "tokenizer.json", "tokenizer.model", "chat_template.jinja", "special_tokens_map.json"),
-    *("added_tokens.json", "vocab.txt", "vocab.json", "merges.txt", "bpe.codes", "spiece.model", "spm.model"),
-    "sentencepiece.bpe.model",
-)
+UPLOADED = (*SAVED_FILES, CARD_NAME)
 # The settings of a feature recipe that name a model, each with that of its revision.
 _FEATURE_MODELS = {
     "audio_encoder": "audio_revision",
@@ -49,8 +46,10 @@ def push_folder(
     api = HfApi(token=token)
     files: dict[str, Path | bytes] = {name: file for name in UPLOADED if (file := Path(folder) / name).is_file()}
     card = pinned = None
-    if files.keys() & {CONFIG_NAME, WEIGHTS_NAME} or PROCESSOR_NAME not in files:
-        config = _read_config(Path(folder))
+    if files.keys() & {CONFIG_NAME, SAFE_WEIGHTS_NAME} or PROCESSOR_NAME not in files:
+        if not files.keys() >= {CONFIG_NAME, SAFE_WEIGHTS_NAME}:
+            raise ValueError(f"{folder} is not the folder of a whole model that mvfa saved.")
+        config = read_config(str(folder), {})
         pinned = replace_paths(config, backbone, api)
         with TemporaryDirectory() as scratch:
             write_json(config, Path(scratch, CONFIG_NAME))
@@ -73,14 +72,10 @@ def push_folder(
     )
 
 
-def _read_config(folder: Path) -> dict[str, Any]:
-    try:
-        config = json.loads((folder / CONFIG_NAME).read_bytes())
-    except (OSError, ValueError):
-        config = {}
-    if "format_version" not in config or not (folder / WEIGHTS_NAME).is_file():
-        raise ValueError(f"{folder} is not the folder of a whole model that mvfa saved.")
-    return config
+def push_saved(save: Callable[[str], None], repo_id: str, **kwargs: Any) -> CommitInfo:
+    with TemporaryDirectory() as folder:
+        save(folder)
+        return push_folder(folder, repo_id, **kwargs)
 
 
 def replace_paths(config: dict[str, Any], backbone: str | None, api: HfApi) -> tuple[str, str] | None:

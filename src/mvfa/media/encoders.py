@@ -12,21 +12,20 @@ import torch
 from torch import nn
 from transformers import AutoFeatureExtractor, AutoImageProcessor, AutoModel, AutoModelForSpeechSeq2Seq, AutoProcessor
 
-from mvfa.hardware import cpu_has_bfloat16
+from mvfa.hardware import fastest_dtype
 from mvfa.media.decoding import SAMPLE_RATE
 from mvfa.media.recipe import FeatureRecipe
 
 WINDOW = 30 * SAMPLE_RATE  # the most that Whisper takes at once; it bounds the other encoders' attention too
 
 
-def fastest_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 on a processor that has instructions for it, otherwise float32."""
-    native = device.type == "cpu" and cpu_has_bfloat16()
-    return torch.bfloat16 if native else torch.float32
+def feature_dtype(device: torch.device) -> torch.dtype:
+    """Only a CPU gives up precision for speed."""
+    return fastest_dtype("cpu") if device.type == "cpu" else torch.float32
 
 
 def _load(auto_class: Any, name: str, revision: str | None, device: torch.device) -> Any:
-    return auto_class.from_pretrained(name, revision=revision, dtype=fastest_dtype(device), trust_remote_code=False)
+    return auto_class.from_pretrained(name, revision=revision, dtype=feature_dtype(device), trust_remote_code=False)
 
 
 def _batches(items: Sequence[Any], size: int) -> Iterator[list[Any]]:

@@ -12,7 +12,7 @@ from tqdm.auto import tqdm
 
 from mvfa.media.cache import Result, ResultCache, content_hash, hash_of
 from mvfa.media.decoding import SAMPLE_RATE, Clip, MediaError, check_file
-from mvfa.media.encoders import WINDOW, AudioEncoder, FaceEncoder, Transcriber, fastest_dtype
+from mvfa.media.encoders import WINDOW, AudioEncoder, FaceEncoder, Transcriber, feature_dtype
 from mvfa.media.faces import follow_face
 from mvfa.media.recipe import FeatureRecipe
 from mvfa.media.speech import speech_chances, speech_spans
@@ -114,7 +114,7 @@ class Extractor:
     def _extract(self, modality: str, requests: list[_Request]) -> dict[_Request, Result]:
         if modality not in self._pinned:
             self._pinned[modality] = self.recipe.pinned([modality])
-        settings = self._pinned[modality].settings(modality), str(fastest_dtype(self.device))
+        settings = self._pinned[modality].settings(modality), str(feature_dtype(self.device))
         results, keys = {}, {}
         for request in requests:
             try:

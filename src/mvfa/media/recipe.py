@@ -5,8 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download
-
+from mvfa.hub.references import pin
 from mvfa.media.cache import content_hash, hash_of
 
 # Goes up whenever the same settings would give other features. Stored models need their own version's behaviour.
@@ -72,13 +71,14 @@ class FeatureRecipe:
 
 
 def _pin(setting: str, model: str, revision: str | None) -> tuple[str, str]:
-    if (folder := Path(model)).is_dir():
-        files = sorted(file for file in folder.glob("[!.]*") if file.suffix in {".bin", ".json", ".safetensors"})
-        current = hash_of([content_hash(file) for file in files])
-        if revision not in (None, current):
-            raise ValueError(f"The {setting} in {model} has changed since the recipe was made. Restore it or retrain.")
-        return str(folder.resolve()), current
     try:
-        return model, Path(hf_hub_download(model, "config.json", revision=revision)).parent.name
-    except (OSError, ValueError) as error:
-        raise ValueError(f"The {setting} {model!r} is neither a folder nor a model reachable on the Hub.") from error
+        name, commit = pin(model, revision)
+    except ValueError as error:
+        raise ValueError(f"The {setting} {error}") from error
+    if commit is not None:
+        return name, commit
+    files = sorted(file for file in Path(name).glob("[!.]*") if file.suffix in {".bin", ".json", ".safetensors"})
+    current = hash_of([content_hash(file) for file in files])
+    if revision not in (None, current):
+        raise ValueError(f"The {setting} in {model} has changed since the recipe was made. Restore it or retrain.")
+    return name, current

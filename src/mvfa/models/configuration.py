@@ -7,9 +7,10 @@ from typing import Any, ClassVar, Self
 
 from transformers import PreTrainedConfig
 
-from mvfa.backbone.loading import load_config, pin
+from mvfa.backbone.loading import load_config
 from mvfa.data.options import fold
 from mvfa.data.rows import to_utterances
+from mvfa.hub.references import pin
 from mvfa.tasks import Classes, Scores, Task, infer_task
 from mvfa.utterance import Utterance
 

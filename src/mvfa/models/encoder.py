@@ -7,8 +7,9 @@ from torch import Tensor
 from transformers import AutoConfig, AutoModel, PreTrainedConfig, PreTrainedModel
 from transformers.initialization import no_init_weights
 
-from mvfa.backbone.loading import fastest_dtype, max_positions
-from mvfa.models.checkpoint import backbone_hub_options
+from mvfa.backbone.loading import max_positions
+from mvfa.hardware import fastest_dtype
+from mvfa.hub.checkpoint import backbone_hub_options
 from mvfa.models.configuration import AffectConfig, option
 from mvfa.models.layers import Frames
 from mvfa.models.modeling import AffectModel

@@ -12,8 +12,9 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 
+from mvfa.hub.checkpoint import read_config, read_weights, take_hub_options, write_checkpoint
+from mvfa.hub.push import push_saved
 from mvfa.models.calibration import Calibration
-from mvfa.models.checkpoint import push_saved, read_config, read_weights, take_hub_options, write_checkpoint
 from mvfa.models.configuration import AffectConfig, refuse_unknown
 from mvfa.models.layers import ByStream, Frames, Standardizer
 from mvfa.models.processing import AffectProcessor, Example

@@ -12,14 +12,15 @@ import numpy as np
 import torch
 from huggingface_hub import CommitInfo
 from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerBase, ProcessorMixin
-from transformers.utils import cached_file
+from transformers.utils import PROCESSOR_NAME, cached_file
 
 from mvfa.backbone.loading import load_tokenizer
 from mvfa.data.rows import to_utterances
 from mvfa.files import staged_folder
-from mvfa.models.checkpoint import backbone_hub_options, push_saved, take_hub_options
+from mvfa.hub.checkpoint import backbone_hub_options, take_hub_options
+from mvfa.hub.push import push_saved
 from mvfa.models.configuration import AffectConfig
-from mvfa.models.streams import matched_frames, pad_frames
+from mvfa.models.streams import length_mask, matched_frames, pad_frames
 from mvfa.tasks import Classes
 from mvfa.utterance import Utterance
 
@@ -169,8 +170,7 @@ class AffectProcessor(ProcessorMixin):
     def _collate_texts(self, texts: Sequence[Any]) -> dict[str, Any]:
         if self.tokenizer is None or not self.config.uses_text:
             return {}
-        lengths = np.array([len(ids or ()) for ids in texts])
-        mask = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+        mask = length_mask(np.array([len(ids or ()) for ids in texts]))
         input_ids = np.full(mask.shape, self.tokenizer.pad_token_id or 0)
         input_ids[mask] = [token for ids in texts for token in ids or ()]
         return {"input_ids": torch.from_numpy(input_ids), "attention_mask": torch.from_numpy(mask)}
@@ -178,7 +178,7 @@ class AffectProcessor(ProcessorMixin):
     def save_pretrained(self, save_directory: str | os.PathLike[str]) -> None:
         """Save the tokenizer. The settings are the model's, so save the model to the same folder."""
         with staged_folder(save_directory) as folder:
-            (folder / "processor_config.json").write_text(json.dumps({"processor_class": type(self).__name__}))
+            (folder / PROCESSOR_NAME).write_text(json.dumps({"processor_class": type(self).__name__}))
             if self.tokenizer is not None:
                 self.tokenizer.save_pretrained(folder)
                 _forget_paths(folder / "tokenizer_config.json")

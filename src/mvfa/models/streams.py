@@ -57,14 +57,19 @@ def _usable(frames: np.ndarray, max_frames: int) -> np.ndarray:
         return np.add.reduceat(frames if whole else np.where(finite, frames, 0), starts) / counts
 
 
+def length_mask(lengths: np.ndarray) -> np.ndarray:
+    """(rows, longest), true at each row's real places. It has one place even if all rows are empty."""
+    return np.arange(max(lengths.max(), 1)) < lengths[:, None]
+
+
 def pad_frames(rows: Sequence[np.ndarray | None], width: int, max_frames: int) -> tuple[Tensor, Tensor]:
     """Values (rows, frames, width) and their mask (rows, frames). A row without the stream is all masked."""
     usable = [np.zeros((0, width)) if frames is None else _usable(frames, max_frames) for frames in rows]
-    lengths = np.array([len(frames) for frames in usable])
-    values = np.zeros((len(rows), max(lengths.max(), 1), width), dtype=np.float32)
+    mask = length_mask(np.array([len(frames) for frames in usable]))
+    values = np.zeros((*mask.shape, width), dtype=np.float32)
     for padded, frames in zip(values, usable, strict=True):
         padded[: len(frames)] = frames
-    return torch.from_numpy(values), torch.from_numpy(np.arange(values.shape[1]) < lengths[:, None])
+    return torch.from_numpy(values), torch.from_numpy(mask)
 
 
 def sample_frames(rows: Sequence[np.ndarray], max_frames: int) -> Tensor:

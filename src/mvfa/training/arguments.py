@@ -1,12 +1,16 @@
 """The Trainer's arguments."""
 
+import copy
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from transformers import TrainingArguments
 
+from mvfa.models.configuration import AffectConfig
+
+LOWER_IS_BETTER = ("loss", "mae", "ece", "nll", "brier", "aurc")
 # Arguments of the parent that would be ignored or do harm here.
 _FIXED = {
     "hub_strategy": ("end", "checkpoints hold pickles, which are never pushed"),
@@ -71,6 +75,20 @@ class MVFATrainingArguments(TrainingArguments):
         metric, direction = self.metric_for_best_model, self.greater_is_better
         super().__post_init__()
         self.metric_for_best_model, self.greater_is_better = metric, direction  # the Trainer knows the task
+
+    def completed(self, config: AffectConfig, rows: int, validates: bool) -> Self:
+        """A copy with every choice made that was left open."""
+        args = copy.copy(self)
+        metric = "weighted_f1" if config.task == "classes" else "mae"
+        for name, value in {**config.training_defaults(max(rows, 1)), "metric_for_best_model": metric}.items():
+            if getattr(args, name) is None:
+                setattr(args, name, value)
+        if args.greater_is_better is None:
+            args.greater_is_better = not str(args.metric_for_best_model).endswith(LOWER_IS_BETTER)
+        args._n_gpu = min(args.n_gpu, 1)  # DataParallel cannot divide prompts; several GPUs take several processes
+        if not validates:
+            args.eval_strategy, args.load_best_model_at_end = "no", False
+        return args
 
     def hub_options(self) -> dict[str, Any]:
         """Where `push_folder` pushes to."""

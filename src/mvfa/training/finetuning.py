@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
+from mvfa.hub.checkpoint import read_weights
 from mvfa.media.recipe import FeatureRecipe
-from mvfa.models.checkpoint import read_weights
 from mvfa.models.configuration import AffectConfig
 from mvfa.models.layers import ByStream
 from mvfa.models.modeling import AffectModel

@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from mvfa.files import write_json
+from mvfa.hub.card import CARD_NAME
+from mvfa.hub.checkpoint import SAVED_FILES
 
 RECORD_NAME, RESULTS_NAME, PREDICTIONS_NAME = "run.json", "all_results.json", "test_predictions.csv"
+CHECKPOINTS = "checkpoint-*[0-9]"
 # All that a run writes. The results come first, since they mark a run as finished.
 _OWN = (
-    *(RESULTS_NAME, PREDICTIONS_NAME, "config.json", "model.safetensors", "modeling_mvfa.py", "processor_config.json"),
-    *("tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "README.md", "report.html", "report.json"),
-    *("trainer_state.json", "checkpoint-*[0-9]", RECORD_NAME),
+    *(RESULTS_NAME, PREDICTIONS_NAME, *SAVED_FILES, CARD_NAME, "report.html", "report.json"),
+    *("trainer_state.json", CHECKPOINTS, RECORD_NAME),
 )
 _LIBRARIES = ("mvfa", "torch", "transformers", "accelerate")
 
@@ -58,3 +60,15 @@ class RunFolder:
             shutil.rmtree(file) if file.is_dir() else file.unlink()
         (self.path / RESULTS_NAME).unlink(missing_ok=True)
         write_json(self.identity | {"versions": {name: version(name) for name in _LIBRARIES}}, self.path / RECORD_NAME)
+
+
+def last_whole_checkpoint(output_dir: Path) -> str | None:
+    """The latest checkpoint whose saving finished. Later ones, which a kill or a full disk cut short, are removed."""
+    for checkpoint in sorted(output_dir.glob(CHECKPOINTS), key=lambda path: -int(path.name.split("-")[-1])):
+        try:
+            json.loads((checkpoint / "trainer_state.json").read_bytes())  # it is written last
+        except (FileNotFoundError, ValueError):
+            shutil.rmtree(checkpoint)
+        else:
+            return str(checkpoint)
+    return None

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
+from mvfa.hub.checkpoint import read_config
 from mvfa.media.recipe import FeatureRecipe
-from mvfa.models.checkpoint import read_config
 from mvfa.models.configuration import AffectConfig, option, refuse_unknown
 from mvfa.models.registry import MODEL_TYPES
 from mvfa.training.arguments import MVFATrainingArguments
@@ -100,19 +100,21 @@ class Settings:
         return MODEL_TYPES[self.run.model_type or "mvfa"].config
 
 
-def recipe_names() -> list[str]:
-    return sorted(file.stem for file in RECIPES.glob("[!_]*.toml"))
+def read_toml(name: str, built_in: Path, kind: str) -> dict[str, Any]:
+    """A user's file, or else the one of that name in the folder `built_in`."""
+    path = Path(name) if Path(name).is_file() else built_in / f"{name}.toml"
+    if not path.is_file():
+        names = sorted(file.stem for file in built_in.glob("[!_]*.toml"))
+        raise ValueError(f"There is no {kind} {name!r}. Give a TOML file, or one of {', '.join(names)}.")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from error
 
 
 def read_recipe(name: str) -> dict[str, Any]:
     """A recipe's settings, after those of the recipes that it `extends`."""
-    path = Path(name) if Path(name).is_file() else RECIPES / f"{name}.toml"
-    if not path.is_file():
-        raise ValueError(f"There is no recipe {name!r}. Give a TOML file, or one of {', '.join(recipe_names())}.")
-    try:
-        own = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
-        raise ValueError(f"{path}: {error}") from error
+    own = read_toml(name, RECIPES, "recipe")
     inherited = {key: value for parent in own.pop("extends", []) for key, value in read_recipe(parent).items()}
     return inherited | own
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from mvfa.data.options import fold
 from mvfa.data.rows import to_utterances
+from mvfa.hub.checkpoint import read_config
 from mvfa.media.recipe import FeatureRecipe
-from mvfa.models.checkpoint import read_config
 from mvfa.tasks import infer_task
 from mvfa.training.settings import Settings
 from mvfa.utterance import Utterance, source_fingerprint

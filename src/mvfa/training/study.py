@@ -3,7 +3,6 @@
 import logging
 import re
 import shutil
-import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from itertools import combinations
@@ -16,19 +15,20 @@ import pandas as pd
 from mvfa.data.splits import group_folds
 from mvfa.evaluation.comparison import Comparison, Comparisons, compare
 from mvfa.evaluation.tables import read_predictions, table_metrics
-from mvfa.models.checkpoint import read_config
-from mvfa.models.configuration import option
+from mvfa.hub.checkpoint import read_config
+from mvfa.models.configuration import option, refuse_unknown
 from mvfa.tasks import Classes, infer_task
 from mvfa.training.arguments import MVFATrainingArguments
-from mvfa.training.folder import PREDICTIONS_NAME
+from mvfa.training.folder import CHECKPOINTS, PREDICTIONS_NAME
 from mvfa.training.run import run
-from mvfa.training.settings import Settings
+from mvfa.training.settings import Settings, read_toml
 from mvfa.training.splits import Splits, load_splits
 
 logger = logging.getLogger(__name__)
 
 PAPER_SEEDS = [0, 1111, 2222, 3333, 4444]
-_FILES = Path(__file__).with_name("studies")
+STUDIES = Path(__file__).with_name("studies")
+_TABLE_KEYS = ("title", "settings", "first_row", "ablations", "variants", "published")
 Variants = dict[str, dict[str, Any]]
 
 
@@ -62,8 +62,10 @@ def study(**settings: Any) -> Comparisons:
         options.seeds = options.seeds or [settings["seed"]]
     if not settings.get("output_dir"):
         raise ValueError("A study needs --output_dir.")
+    if options.plan and (options.ablations or options.variants):
+        raise ValueError("A plan names its own ablations and variants. Give --plan, or those flags.")
     own: dict[str, Any] = {"title": "Study", "ablations": options.ablations or [], "variants": options.variants or {}}
-    tables = _read_toml(options.plan)["tables"] if options.plan else [own]
+    tables = read_plan(options.plan) if options.plan else [own]
     runner = _Runner(settings, options)
     variants = [runner.variants(table) for table in tables]  # a misspelt name should not wait for the first table
     comparisons = Comparisons([runner.compare(table, each) for table, each in zip(tables, variants, strict=True)])
@@ -72,11 +74,14 @@ def study(**settings: Any) -> Comparisons:
     return comparisons
 
 
-def _read_toml(name: str) -> dict[str, Any]:
-    path = Path(name) if Path(name).is_file() else _FILES / f"{name}.toml"
-    if not path.is_file():
-        raise ValueError(f"There is no plan {name!r}. Give paper, or a TOML file.")
-    return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+def read_plan(name: str) -> list[dict[str, Any]]:
+    """The tables of a plan."""
+    tables = read_toml(name, STUDIES, "plan").get("tables")
+    if not isinstance(tables, list) or not tables:
+        raise ValueError(f"The plan {name} has no [[tables]].")
+    for table in tables:
+        refuse_unknown(list(table), _TABLE_KEYS, f"a table of the plan {name}")
+    return [{"title": f"Table {number}"} | table for number, table in enumerate(tables, 1)]
 
 
 class _Runner:
@@ -93,7 +98,7 @@ class _Runner:
         base = table.get("settings", {})
         variants: Variants = {table.get("first_row", "full"): {}}
         settings = Settings.of(self.given | base)
-        known = _read_toml("ablations")[settings.run.model_type or ""]
+        known = read_toml("_ablations", STUDIES, "plan")[settings.run.model_type or ""]
         for name in table.get("ablations", []):
             if name != "modalities" and name not in known:
                 raise ValueError(
@@ -122,7 +127,7 @@ class _Runner:
                 logger.info("Run %s", output_dir)
                 run(settings, splits, self.backbones)
                 self._finished.add(Path(output_dir))
-            for checkpoint in Path(output_dir).glob("checkpoint-*[0-9]"):  # the run's best model stays
+            for checkpoint in Path(output_dir).glob(CHECKPOINTS):  # the run's best model stays
                 shutil.rmtree(checkpoint, ignore_errors=True)
             tables.append(read_predictions(Path(output_dir) / PREDICTIONS_NAME))
             score_range = read_config(output_dir, {})["score_range"]

@@ -1,8 +1,5 @@
 """The one Trainer of all three models."""
 
-import copy
-import json
-import shutil
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -19,15 +16,14 @@ from transformers.trainer_utils import EvalLoopOutput, PredictionOutput, TrainOu
 from mvfa.evaluation.calibration import fit_calibration
 from mvfa.evaluation.predictions import Predictions, batch_order, output_arrays
 from mvfa.hub.card import CARD_NAME, write_card
+from mvfa.hub.checkpoint import read_config
 from mvfa.hub.push import push_folder
-from mvfa.models.checkpoint import read_config
 from mvfa.models.modeling import AffectModel
 from mvfa.models.processing import AffectProcessor, Example
 from mvfa.training.arguments import MVFATrainingArguments
 from mvfa.training.callbacks import EarlyStopping, WeightAveraging
+from mvfa.training.folder import last_whole_checkpoint
 from mvfa.training.sampling import BundleSampler, TrainingRows
-
-LOWER_IS_BETTER = ("loss", "mae", "ece", "nll", "brier", "aurc")
 
 
 class MVFATrainer(Trainer):
@@ -61,7 +57,7 @@ class MVFATrainer(Trainer):
         if train_dataset is not None and not self.examples:
             raise ValueError("No training row has both a label and something to predict it from.")
         validation = None if eval_dataset is None else self._labelled(eval_dataset)
-        args = _completed(args or MVFATrainingArguments(), model, len(self.examples), bool(validation))
+        args = (args or MVFATrainingArguments()).completed(model.config, len(self.examples), bool(validation))
         self.data_seed = args.seed if args.data_seed is None else args.data_seed
         rows = TrainingRows(self.examples, model.config.modality_dropout, self.data_seed) if self.examples else None
         super().__init__(
@@ -223,30 +219,3 @@ class MVFATrainer(Trainer):
                 raise ValueError(f"Cannot resume from {resume_from_checkpoint}: its {name} is not this model's.")
         super()._load_from_checkpoint(resume_from_checkpoint, model)
         self.averaging.load(Path(resume_from_checkpoint))
-
-
-def _completed(args: MVFATrainingArguments, model: AffectModel, rows: int, validates: bool) -> MVFATrainingArguments:
-    """A copy of the arguments with every choice made that was left open."""
-    args = copy.copy(args)
-    metric = "weighted_f1" if model.config.task == "classes" else "mae"
-    for name, value in {**model.config.training_defaults(max(rows, 1)), "metric_for_best_model": metric}.items():
-        if getattr(args, name) is None:
-            setattr(args, name, value)
-    if args.greater_is_better is None:
-        args.greater_is_better = not str(args.metric_for_best_model).endswith(LOWER_IS_BETTER)
-    args._n_gpu = min(args.n_gpu, 1)  # DataParallel cannot divide prompts; several GPUs take several processes
-    if not validates:
-        args.eval_strategy, args.load_best_model_at_end = "no", False
-    return args
-
-
-def last_whole_checkpoint(output_dir: Path) -> str | None:
-    """The latest checkpoint whose saving finished. Later ones, which a kill or a full disk cut short, are removed."""
-    for checkpoint in sorted(output_dir.glob("checkpoint-*[0-9]"), key=lambda path: -int(path.name.split("-")[-1])):
-        try:
-            json.loads((checkpoint / "trainer_state.json").read_bytes())  # it is written last
-        except (FileNotFoundError, ValueError):
-            shutil.rmtree(checkpoint)
-        else:
-            return str(checkpoint)
-    return None

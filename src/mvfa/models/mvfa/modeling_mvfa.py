@@ -16,12 +16,13 @@ from mvfa.backbone.loading import load_backbone
 from mvfa.backbone.lora import add_lora, has_lora
 from mvfa.backbone.prompts import Prompt
 from mvfa.backbone.transfer import send
-from mvfa.models.checkpoint import backbone_hub_options
+from mvfa.hub.checkpoint import backbone_hub_options
 from mvfa.models.layers import ByStream, Dropout, Frames, Standardizer
 from mvfa.models.modeling import AffectModel, AffectOutput
 from mvfa.models.mvfa.configuration_mvfa import MVFAConfig
 from mvfa.models.mvfa.fusions import find_fusion
 from mvfa.models.processing import Example
+from mvfa.models.streams import length_mask
 from mvfa.tasks import Scores
 
 STATISTICS_ROWS = 512
@@ -77,7 +78,7 @@ class MVFATextEncoder(nn.Module):
     def forward(self, features: Sequence[Tensor]) -> Frames:
         device = self.projection.weight.device
         lengths = np.array([len(tokens) for tokens in features])
-        mask = np.arange(max(lengths.max(), 1)) < lengths[:, None]
+        mask = length_mask(lengths)
         tokens = torch.cat(list(features)).to(device).float()
         projected = self.projection(self.dropout(self.standardizer(tokens)))
         if self.cue_standardizer is not None and self.cue_projection is not None:

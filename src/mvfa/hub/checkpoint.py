@@ -1,21 +1,24 @@
 """A model's files: `config.json`, its own weights in `model.safetensors`, and a stub that imports this package."""
 
 import os
-from collections.abc import Callable
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from huggingface_hub import CommitInfo
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from transformers import PreTrainedConfig
-from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
+from transformers.utils import CONFIG_NAME, PROCESSOR_NAME, SAFE_WEIGHTS_NAME, cached_file
 
 from mvfa.files import staged_folder
-from mvfa.hub.push import push_folder
 
 STUB_MODULE = "modeling_mvfa"
+# All that a model, its processor and any tokenizer save.
+SAVED_FILES = (
+    *(CONFIG_NAME, SAFE_WEIGHTS_NAME, f"{STUB_MODULE}.py", PROCESSOR_NAME),
+    *("tokenizer_config.json", "tokenizer.json", "tokenizer.model", "chat_template.jinja", "special_tokens_map.json"),
+    *("added_tokens.json", "vocab.txt", "vocab.json", "merges.txt", "bpe.codes", "spiece.model", "spm.model"),
+    "sentencepiece.bpe.model",
+)
 _SHARED_HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download")
 
 
@@ -39,12 +42,6 @@ def write_checkpoint(directory: str | os.PathLike[str], config: PreTrainedConfig
         save_file(tensors, folder / SAFE_WEIGHTS_NAME, metadata={"format": "pt"})
         config.save_pretrained(folder)
         (folder / f"{STUB_MODULE}.py").write_text(f"from mvfa import {', '.join(classes.values())}  # noqa: F401\n")
-
-
-def push_saved(save: Callable[[str], None], repo_id: str, **kwargs: Any) -> CommitInfo:
-    with TemporaryDirectory() as folder:
-        save(folder)
-        return push_folder(folder, repo_id, **kwargs)
 
 
 def read_config(name: str, hub: dict[str, Any]) -> dict[str, Any]:
