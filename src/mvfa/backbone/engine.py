@@ -14,10 +14,11 @@ from mvfa.backbone import attention
 from mvfa.backbone.answers import Answers
 from mvfa.backbone.attention import Plan
 from mvfa.backbone.grouping import chunk_rows, group_tails
-from mvfa.backbone.linear import keep_differentiable, pack_linear_layers
+from mvfa.backbone.linear import pack_linear_layers
 from mvfa.backbone.lora import lora_disabled
 from mvfa.backbone.preambles import Preambles, pass_tokens
 from mvfa.backbone.prompts import Block, Prompt
+from mvfa.backbone.quantization import adapt_quantized_layers
 from mvfa.backbone.transfer import send
 
 
@@ -34,7 +35,7 @@ class Engine:
     def __init__(self, backbone: PreTrainedModel, state_layers: Sequence[int] = ()) -> None:
         self.backbone = backbone.requires_grad_(False).eval()
         self.preambles = Preambles(backbone, state_layers)
-        keep_differentiable(backbone)
+        adapt_quantized_layers(backbone)
         try:
             self._check_architecture()
         except (NotImplementedError, TypeError, AttributeError, IndexError) as error:

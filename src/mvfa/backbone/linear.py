@@ -49,14 +49,6 @@ class PackedLinear(nn.Linear):
         return {**super().__getstate__(), "_packed": {}}  # packed tensors cannot be copied
 
 
-def keep_differentiable(backbone: nn.Module) -> None:
-    """Stop bitsandbytes from repacking 4-bit weights, at the first pass without gradient, into a CPU format that
-    has no backward pass."""
-    for module in backbone.modules():
-        if hasattr(module, "support_avx512bf16_for_cpu"):
-            module.support_avx512bf16_for_cpu = False  # type: ignore[assignment]
-
-
 def pack_linear_layers(backbone: nn.Module) -> None:
     layers = [module for module in backbone.modules() if type(module) is nn.Linear]
     if cpu_has_bfloat16() and sum(layer.weight.nbytes for layer in layers) <= MAX_PACKED_BYTES:

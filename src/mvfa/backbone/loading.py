@@ -7,13 +7,12 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     AutoTokenizer,
-    BitsAndBytesConfig,
     PreTrainedConfig,
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
 
-from mvfa.extras import require
+from mvfa.backbone.quantization import quantization_config
 from mvfa.hardware import fastest_dtype
 
 
@@ -50,10 +49,7 @@ def load_backbone(
         from mvfa.backbone.chatglm import ChatGLM3ForCausalLM as model_class  # type: ignore[no-redef]
     dtype = fastest_dtype(placement.get("device_map")) if dtype in (None, "auto") else dtype
     if quantization and "quantization_config" not in placement:
-        require("bitsandbytes", extra="quantization")
-        four_bits = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", "bnb_4bit_compute_dtype": dtype}
-        settings = four_bits if quantization == "4bit" else {"load_in_8bit": True}
-        placement["quantization_config"] = BitsAndBytesConfig(**settings)
+        placement["quantization_config"] = quantization_config(quantization, dtype)
     backbone, report = model_class.from_pretrained(
         name,
         config=load_config(name, **hub),
