@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -70,6 +71,25 @@ def test_values_at_padded_places_change_nothing(fitted):
 def test_every_modality_reaches_the_output(fitted, modality):
     changed = logits(fitted, [ROWS[0] | {modality: ROWS[1][modality]}])
     assert (changed - logits(fitted, ROWS[:1])).abs().max() > 1e-4
+
+
+@pytest.mark.parametrize("model_type", MODEL_TYPES)
+def test_class_balance_favours_rare_classes_and_leaves_the_probabilities(model_type, trained):
+    folder, rows = trained(model_type).folder, [row | {"text": "", "audio": None} for row in tiny.make_rows(60, seed=1)]
+    batch, counts = transformers.AutoProcessor.from_pretrained(folder)(rows), torch.tensor([10**6, 1, 1000])
+    load = partial(transformers.AutoModel.from_pretrained, folder, dtype="float32", label_counts=counts.tolist())
+    plain, balanced = load()(**batch), load(class_balance=0.5)(**batch)
+    torch.testing.assert_close(balanced.logits, plain.logits)
+    assert balanced.predictions.tolist() == (plain.logits.exp() / counts.sqrt()).argmax(1).tolist()
+    assert (balanced.predictions == 1).sum() > (plain.predictions == 1).sum()
+
+
+def test_classes_are_counted_and_class_balance_is_refused_where_it_would_be_ignored(backbone):
+    rows = [{"text": "a", "label": label} for label in ("joy", "Joy", "fear", None)]
+    assert mvfa.MVFAConfig.from_data(rows, backbone(), labels=["joy", "anger", "fear"]).label_counts == [2, 0, 1]
+    for data, setting in ((rows, {"decoding": "greedy"}), (tiny.make_rows(4, "scores"), {})):
+        with pytest.raises(ValueError, match="class_balance"):
+            mvfa.MVFAConfig.from_data(data, backbone(), class_balance=0.3, **setting)
 
 
 def test_missing_values_and_streams_are_ordinary(fitted):

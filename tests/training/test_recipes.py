@@ -21,6 +21,8 @@ from mvfa.training.study import StudyOptions, _Runner, read_plan
 WIDTHS = {"ch-sims-v2": (25, 177), "meld": (64, 64), "cherma": (1024, 2048)}
 MVFA = [f"mvfa-{llm}-{data}" for llm in ("chatglm3", "llama2", "qwen3") for data in WIDTHS]
 PAPERS = [*MVFA, "almt-mosi", "almt-mosei", "almt-ch-sims", "emtds-iemocap", "emtds-deap"]
+FAMILIES = {"chatglm3": "glm", "llama2": "llama", "qwen3": "qwen3", "smollm2": "llama"}
+OURS = "mvfa-smollm2-meld"
 TRAINING = {
     *("learning_rate", "per_device_train_batch_size", "gradient_accumulation_steps", "num_train_epochs", "max_steps"),
     *("optim", "adam_beta1", "adam_beta2", "adam_epsilon", "weight_decay", "max_grad_norm", "lr_scheduler_type"),
@@ -35,7 +37,8 @@ def settings_of(name):
 
 def rows_for(name, count=12):
     """Rows with the recipe's labels and streams, and their splits."""
-    recipe, rows = read_recipe(name), tiny.make_rows(count, "scores")
+    recipe = read_recipe(name)
+    rows = tiny.make_rows(count, recipe["task"])
     for index, row in enumerate(rows):
         row |= {"split": ["train", "validation", "test"][index // 4], "group": None}
         if labels := recipe.get("labels"):
@@ -50,6 +53,12 @@ def test_a_recipe_leaves_nothing_to_the_defaults(name):
     off = {"quantization", "lora_target_modules", "labels" if recipe["task"] == "scores" else "score_range"}
     assert (options - off | TRAINING) - recipe.keys() == set()
     assert not any(recipe[each] for each in ("modality_dropout", "stream_noise", "weight_averaging"))
+
+
+def test_our_own_recipe_leaves_only_the_data_and_the_machine_open():
+    options = {each.name for each in mvfa.MVFAConfig.options()} | TRAINING
+    open_ = options - read_recipe(OURS).keys()
+    assert open_ == {"labels", "score_range", "modalities", "dtype", "quantization", "lora_target_modules"}
 
 
 def test_every_value_says_whether_its_paper_gives_it():
@@ -99,10 +108,10 @@ def as_speech(rows, folder):
     return {"audio_encoder": folder / "encoder", "audio_layer": 1}
 
 
-@pytest.mark.parametrize("name", PAPERS)
+@pytest.mark.parametrize("name", [*PAPERS, OURS])
 def test_a_recipe_trains_with_flags_overriding_it(name, backbone, tmp_path):
     rows, data = rows_for(name), tmp_path / "rows.jsonl"
-    family = {"chatglm3": "glm", "llama2": "llama", "qwen3": "qwen3"}.get(name.split("-")[1], "bert")
+    family = FAMILIES.get(name.split("-")[1], "bert")
     flags = tiny.QUICK | {"backbone": backbone(family), "max_steps": 1, "warmup_steps": 0}
     tiny.write_rows(data, rows)
     if name.startswith("emtds"):

@@ -28,14 +28,15 @@ class RiskCoverage(NamedTuple):
 
 
 def confidence_metrics(
-    *, probabilities: ArrayLike, references: ArrayLike, review_scores: ArrayLike
+    *, probabilities: ArrayLike, references: ArrayLike, review_scores: ArrayLike, predictions: ArrayLike | None = None
 ) -> dict[str, float]:
     """`ece`, `nll`, `brier` (from 0 to 2), `aurc` and, if any row is wrong, `errors_caught_at_20`.
 
     Args:
-        probabilities: Shape (rows, classes). The most probable class is the prediction.
+        probabilities: Shape (rows, classes).
         references: Class indices, shape (rows,).
         review_scores: Shape (rows,).
+        predictions: Class indices, shape (rows,). By default the most probable classes.
     """
     p, true = np.asarray(probabilities, dtype=np.float64), np.asarray(references)
     if p.size == 0 and true.size == 0:
@@ -47,9 +48,10 @@ def confidence_metrics(
     target = true[:, None] == np.arange(p.shape[1])
     if not target.any(axis=1).all():
         raise ValueError(f"References must be class indices from 0 to {p.shape[1] - 1}.")
-    correct = p.argmax(axis=1) == true
+    chosen = p.argmax(axis=1) if predictions is None else np.asarray(predictions)
+    correct = chosen == true
     metrics = {
-        "ece": expected_calibration_error(confidences=p.max(axis=1), correct=correct),
+        "ece": expected_calibration_error(confidences=p[np.arange(len(p)), chosen], correct=correct),
         # The floor keeps the loss finite when a probability has underflowed to zero.
         "nll": float(-np.log(p[target].clip(min=np.finfo(np.float32).tiny)).mean()),
         "brier": float(np.square(p - target).sum(axis=1).mean()),

@@ -43,6 +43,7 @@ def table_metrics(table: pd.DataFrame, score_range: Sequence[float] | None = Non
                 probabilities=scored[[f"p_{label}" for label in labels]].to_numpy(),
                 references=pd.Index(labels).get_indexer(scored["label"]),
                 review_scores=scored["review_score"].to_numpy(),
+                predictions=pd.Index(labels).get_indexer(scored["prediction"]),
             )
     elif len(scored):
         truth = scored["label"].to_numpy(float)

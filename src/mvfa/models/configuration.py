@@ -1,5 +1,6 @@
 """The settings that every model has: its task, its inputs, its pretrained text model and its calibration."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import Field, field, fields
 from difflib import get_close_matches
@@ -40,6 +41,7 @@ class AffectConfig(PreTrainedConfig):
     """Base of the models' configs. `from_data` fills in all that follows from the training rows.
 
     Args:
+        label_counts: The training rows of each class, for `class_balance`.
         streams: For each modality other than text, its `width` and, if it came as named columns, their `names`.
         feature_recipe: The `FeatureRecipe` that made the streams from media, with those modalities under
             `"modalities"`. `None` if the features came from elsewhere.
@@ -59,11 +61,13 @@ class AffectConfig(PreTrainedConfig):
     dropout: float = option(0.1, "Dropout in the trained layers.", low=0, high=0.95)
     modality_dropout: float = option(0.15, "Chance that training hides a modality of a row.", low=0, high=0.95)
     stream_noise: float = option(1.0, "Most noise added to streams in training, in standard deviations.", low=0)
+    class_balance: float = option(0.0, "How far the choice of a class favours rare ones.", low=0, high=1)
 
     format_version: int = FORMAT_VERSION
     base_model_name_or_path: str | None = None
     base_model_revision: str | None = None
     label_codes: list[int] | None = None
+    label_counts: list[int] | None = None
     streams: dict[str, dict[str, Any]] = field(default_factory=dict)
     feature_recipe: dict[str, Any] | None = None
     source_fingerprint: str | None = None
@@ -83,6 +87,8 @@ class AffectConfig(PreTrainedConfig):
             self.modalities = ["text", *self.streams]
         self.streams = {name: spec for name, spec in sorted(self.streams.items()) if name in self.modalities}
         self.task = self.task or ("scores" if self.score_range else "classes")
+        if self.class_balance and not self.label_counts:
+            raise ValueError("class_balance needs classes, and the `label_counts` that `from_data` records.")
         if self.labels:
             self.id2label = dict(enumerate(self.labels))
         super().__post_init__(**kwargs)
@@ -102,7 +108,8 @@ class AffectConfig(PreTrainedConfig):
             raise ValueError("The rows name media files. Turn them into features first, as `mvfa.train` does.")
         task = infer_task(rows, *(settings.pop(name, None) for name in ("task", "labels", "score_range")))
         if isinstance(task, Classes):
-            settings["labels"] = list(task.labels)
+            counts = Counter(task.target(row) for row in rows if row.label is not None)
+            settings |= {"labels": list(task.labels), "label_counts": [counts[at] for at in range(len(task.labels))]}
         else:
             settings["score_range"] = [task.low, task.high]
 

@@ -91,7 +91,14 @@ class AffectModel(PreTrainedModel):
         logits = logits.log_softmax(-1)
         entropy = torch.special.entr(logits.exp()).sum(-1) / math.log(logits.shape[-1])
         details["review_score"] = torch.lerp(entropy, details.get("conflict", entropy), calibration.conflict_weight)
-        return AffectOutput(loss=loss, logits=logits, predictions=logits.argmax(-1), details=details)
+        return AffectOutput(loss=loss, logits=logits, predictions=self._choose(logits), details=details)
+
+    def _choose(self, log_probs: Tensor) -> Tensor:
+        """The class with the highest probability / training rows ** `class_balance` (Menon et al. 2021)."""
+        if not self.config.class_balance or not (counts := self.config.label_counts):
+            return log_probs.argmax(-1)
+        rows = log_probs.new_tensor([count or max(counts) for count in counts])  # an unseen class is not favoured
+        return (log_probs - self.config.class_balance * rows.log()).argmax(-1)
 
     def _score_output(self, loss: Tensor | None, scores: Tensor, logits: Tensor | None, spread: Tensor) -> AffectOutput:
         assert isinstance(self.task, Scores)

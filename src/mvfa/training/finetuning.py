@@ -24,6 +24,8 @@ def inherited_settings(source: AffectConfig, rows: Sequence[Utterance], given: d
     task = infer_task(rows, *map(given.get, ("task", "labels", "score_range")))
     if type(task) is not type(source.get_task()) or given.keys() & {"layout", "prompt_language"}:
         settings.pop("template", None)
+    if isinstance(task, Scores):
+        del settings["class_balance"]
     if isinstance(task, Scores) and source.score_range and "score_range" not in given:
         low, high = source.score_range
         settings["score_range"] = [min(low, task.low), max(high, task.high)]

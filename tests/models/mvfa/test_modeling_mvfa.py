@@ -166,6 +166,16 @@ def test_activation_checkpointing_recomputes_and_gives_the_same_gradients(build)
     torch.testing.assert_close(weight.grad, expected)
 
 
+def test_token_gain_scales_the_pseudo_tokens_also_after_reloading(build, tmp_path):
+    rows, tokens = tiny.make_rows(4), {}
+    for gain in (1, 300):
+        model, processor = build(rows, token_gain=gain)
+        model.fit_statistics(processor.encode(rows), processor)
+        model.save_pretrained(tmp_path)
+        tokens[gain] = mvfa.MVFAModel.from_pretrained(tmp_path, dtype="float32").get_pseudo_tokens(**processor(rows))
+    torch.testing.assert_close(tokens[300] / 300, tokens[1])
+
+
 @pytest.mark.parametrize("quantization", ["4bit", "8bit"])
 def test_a_quantized_backbone_trains_and_reloads(backbone, tmp_path, quantization):
     rows = tiny.make_rows(8)
@@ -177,6 +187,17 @@ def test_a_quantized_backbone_trains_and_reloads(backbone, tmp_path, quantizatio
     reloaded = mvfa.MVFAModel.from_pretrained(tmp_path)
     assert not reloaded.backbone.model.layers[0].mlp.up_proj.weight.is_floating_point()
     assert reloaded(**processor(rows)).loss < before
+
+
+@pytest.mark.parametrize("quantization", ["4bit", "8bit"])
+def test_the_real_backbone_quantized_predicts_a_row_as_it_does_alone(quantization):
+    rows = [{"text": text, "label": text[:2]} for text in ("Oh, great!", "No. Not again, please.")]
+    config = mvfa.MVFAConfig.from_data(rows, backbone=REAL_BACKBONE, quantization=quantization)
+    model, processor = mvfa.MVFAModel(config, dtype="float32").eval(), mvfa.MVFAProcessor(config)
+    with torch.no_grad():
+        together = model(**processor(rows)).logits
+        model.engine.preambles.clear()
+        torch.testing.assert_close(model(**processor(rows[1])).logits[0], together[1], atol=1e-3, rtol=0)
 
 
 def test_the_real_backbone_is_pinned_and_equals_its_plain_forward(tmp_path):

@@ -51,6 +51,7 @@ class MVFAConfig(AffectConfig):
     qformer_layers: int = option(1, "Layers of the Q-Former.", low=1)
     intermediate_size: int = option(512, "Width of the Q-Former's feed-forward blocks.", low=1)
     enhancement: float = option(0.3, "The weight α of the enhancement branch.", low=0)
+    token_gain: float = option(1.0, "Size of the pseudo-tokens, as a multiple of the LLM's own embeddings.", low=0.01)
     head: str = option("llm", "What answers: the LLM, or as a control a linear layer.", choices=["llm", "linear"])
 
     decoding: str = option("mean", "How scores are read from the answers.", choices=["mean", "median", "greedy"])
@@ -77,6 +78,8 @@ class MVFAConfig(AffectConfig):
             raise ValueError("use_context needs the fast layout, in which the text precedes the pseudo-tokens.")
         self.use_context = self.layout == "fast" if self.use_context is None else self.use_context
         self.use_speakers = self.layout == "fast" if self.use_speakers is None else self.use_speakers
+        if self.class_balance and self.decoding == "greedy":
+            raise ValueError("Greedy decoding takes the LLM's own answer, so it cannot go with class_balance.")
         if not self.views or not self.text_layers:
             raise ValueError("views and text_layers each need at least one value.")
         if self.hidden_size % self.num_attention_heads:

@@ -147,7 +147,7 @@ class MVFAModel(AffectModel):
         self.engine = Engine.of(backbone, config.state_layers)
         if config.lora_rank:
             add_lora(backbone, config.lora_rank, config.lora_alpha, config.lora_target_modules)
-        self.token_scale = _sample_embeddings(backbone).square().mean().sqrt()
+        self.token_scale = config.token_gain * _sample_embeddings(backbone).square().mean().sqrt()
         self.to(backbone.device)
         self.backbone = backbone
         if hasattr(backbone, "hf_device_map"):
@@ -174,7 +174,8 @@ class MVFAModel(AffectModel):
         if not self.anchor.any():
             # Tokens that start out like answers put the LLM where it answers, and heeds them, from the first step.
             # From a random start, training spends hundreds of steps on finding that place.
-            self.anchor.copy_(self.engine.embed(processor.answers.first_choice).float().mean(0))
+            answers = self.engine.embed(processor.answers.first_choice).float()
+            self.anchor.copy_(self.config.token_gain * answers.mean(0))
         prompts = [example.text for example in examples if example.text]
         if self.text_encoder is not None and not self.text_encoder.standardizer.fitted and prompts:
             sample = prompts[:: -(-len(prompts) // STATISTICS_ROWS)]
@@ -191,7 +192,7 @@ class MVFAModel(AffectModel):
     def get_pseudo_tokens(
         self, prompts: Sequence[Prompt], streams: dict[str, Tensor], stream_masks: dict[str, Tensor], **_: Any
     ) -> Tensor:
-        """The adapter's output for a batch: (rows, n, LLM width), at the scale of the LLM's own embeddings."""
+        """The adapter's output for a batch: (rows, n, LLM width)."""
         if self.text_encoder is not None:
             text = self.text_encoder(self._text_features(prompts))
         else:
