@@ -35,6 +35,16 @@ def test_runs_share_a_backbone_and_a_read_and_a_stopped_study_resumes(backbone, 
     assert "linear head" in (tmp_path / "results.md").read_text()
 
 
+def test_runs_with_lora_share_the_backbone_and_leave_nothing_in_it(backbone, table, tmp_path, monkeypatch):
+    settings = tiny.QUICK | {"data": table(), "backbone": backbone(), "num_train_epochs": 1, "learning_rate": 1e-2}
+    variants = {"other rank": {"lora_rank": 4}, "none": {"lora_rank": 0}}
+    alone = [mvfa.train(output_dir=tmp_path / name, seed=0, **settings | each) for name, each in variants.items()]
+    loads = count_calls(monkeypatch, modeling_mvfa, "load_backbone")
+    [comparison] = mvfa.study(output_dir=tmp_path / "study", seed=0, lora_rank=2, variants=variants, **settings).tables
+    assert len(loads) == 1
+    np.testing.assert_allclose(comparison.runs["nll"][1:], [each["test_nll"] for each in alone], atol=1e-4)
+
+
 def test_cross_validation_tests_every_row_once_and_pools_them(tmp_path):
     rows = [{name: row[name] for name in ("id", "group", "label", "audio", "video")} for row in tiny.make_rows(32)]
     settings = tiny.QUICK | {"data": tiny.write_rows(tmp_path / "rows.jsonl", rows), "model_type": "emtds"}

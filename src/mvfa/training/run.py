@@ -9,6 +9,7 @@ from typing import Any
 from huggingface_hub import HfApi
 from transformers import AutoConfig, set_seed
 
+from mvfa.backbone.lora import remove_lora
 from mvfa.data.writing import write_table
 from mvfa.evaluation.predictions import Predictions, predict_examples
 from mvfa.evaluation.robustness import robustness_table
@@ -156,12 +157,12 @@ def _build_model(config: AffectConfig, settings: Settings, seed: int, backbones:
     options = settings.run.placement()
     if isinstance(config, MVFAConfig):
         key = config.base_model_name_or_path, config.base_model_revision, config.quantization, str(options)
-        backbone = backbones.pop(key, None)
-        if backbones:  # never two LLMs in memory
-            backbones.clear()
-            gc.collect()
-        options = {"backbone": backbone or MVFAModel.load_backbone(config, {}, **options)}
-        if not config.lora_rank:  # LoRA changes the backbone for good
-            backbones[key] = options["backbone"]
+        if key not in backbones:
+            if backbones:  # never two LLMs in memory
+                backbones.clear()
+                gc.collect()
+            backbones[key] = MVFAModel.load_backbone(config, {}, **options)
+        remove_lora(backbones[key])  # an earlier run's
+        options = {"backbone": backbones[key]}
     set_seed(seed)
     return MODEL_TYPES[config.model_type].model(config, **options)
