@@ -49,6 +49,11 @@ def test_a_card_without_results_shows_none(tmp_path):
     assert "seed=3" in card.text and "secret" not in card.content
 
 
+def test_a_card_says_if_predictions_favour_rare_classes(tmp_path):
+    assert "class_balance=0.3" in card_of(tmp_path, {}, class_balance=0.3, label_counts=[9, 1]).text
+    assert "class_balance" not in card_of(tmp_path, {}, label_counts=[9, 1]).text
+
+
 def test_a_card_names_hub_models_and_no_folder(tmp_path):
     recipe = {"modalities": ["audio", "video"], "audio_encoder": "org/ears", "video_encoder": "/home/secret"}
     streams = {"audio": {"width": 7, "names": None}, "video": {"width": 9, "names": None}}

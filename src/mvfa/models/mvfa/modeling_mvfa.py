@@ -147,7 +147,7 @@ class MVFAModel(AffectModel):
         self.engine = Engine.of(backbone, config.state_layers)
         if config.lora_rank:
             add_lora(backbone, config.lora_rank, config.lora_alpha, config.lora_target_modules)
-        self.token_scale = config.token_gain * _sample_embeddings(backbone).square().mean().sqrt()
+        self.token_scale = _sample_embeddings(backbone).square().mean().sqrt()
         self.to(backbone.device)
         self.backbone = backbone
         if hasattr(backbone, "hf_device_map"):
@@ -174,8 +174,7 @@ class MVFAModel(AffectModel):
         if not self.anchor.any():
             # Tokens that start out like answers put the LLM where it answers, and heeds them, from the first step.
             # From a random start, training spends hundreds of steps on finding that place.
-            answers = self.engine.embed(processor.answers.first_choice).float()
-            self.anchor.copy_(self.config.token_gain * answers.mean(0))
+            self.anchor.copy_(self.engine.embed(processor.answers.first_choice).float().mean(0))
         prompts = [example.text for example in examples if example.text]
         if self.text_encoder is not None and not self.text_encoder.standardizer.fitted and prompts:
             sample = prompts[:: -(-len(prompts) // STATISTICS_ROWS)]
@@ -192,14 +191,14 @@ class MVFAModel(AffectModel):
     def get_pseudo_tokens(
         self, prompts: Sequence[Prompt], streams: dict[str, Tensor], stream_masks: dict[str, Tensor], **_: Any
     ) -> Tensor:
-        """The adapter's output for a batch: (rows, n, LLM width)."""
+        """The adapter's output for a batch: (rows, n, LLM width), `token_gain` times the size of embeddings."""
         if self.text_encoder is not None:
             text = self.text_encoder(self._text_features(prompts))
         else:
             text = Frames.absent(len(prompts), self.config.hidden_size, self.token_scale.device)
         standardized = self._standardize(streams, stream_masks).items()
         encoded = {name: self.stream_encoders[name](frames) for name, frames in standardized}
-        return self.anchor + self.fusion(text, encoded) * self.token_scale
+        return (self.anchor + self.fusion(text, encoded) * self.token_scale) * self.config.token_gain
 
     def forward(
         self,
@@ -213,7 +212,8 @@ class MVFAModel(AffectModel):
         pseudo_tokens = self.get_pseudo_tokens(prompts, streams, stream_masks)
         targets = None if labels is None else self._answer_indices(labels)
         if self.config.head == "linear":
-            logits = self.classifier((pseudo_tokens - self.anchor).flatten(1) / self.token_scale)
+            fused = (pseudo_tokens / self.config.token_gain - self.anchor) / self.token_scale
+            logits = self.classifier(fused.flatten(1))
             loss, greedy = None if targets is None else F.cross_entropy(logits, targets), logits.argmax(-1)
         elif self.training and targets is not None:
             return AffectOutput(loss=self.engine.loss(prompts, pseudo_tokens, answers, targets).mean())
