@@ -146,6 +146,6 @@ def test_a_private_push_never_goes_to_a_public_repository(hub, folder):
 
 def test_only_whole_models_are_pushed(hub, folder, backbone, tmp_path):
     (folder / "model.safetensors").unlink()
-    for other in (folder, backbone(), tmp_path / "absent"):
-        with pytest.raises(ValueError, match="model that mvfa saved"):
+    for other, message in ((folder, "whole model"), (backbone(), "A plain LLM"), (tmp_path / "absent", "whole model")):
+        with pytest.raises(ValueError, match=message):
             push_folder(other, "org/adapter")

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
+import numpy as np
 import torch
 from huggingface_hub import CommitInfo
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.utils import ModelOutput
 
+from mvfa.backbone.transfer import send
 from mvfa.hub.checkpoint import read_config, read_weights, take_hub_options, write_checkpoint
 from mvfa.hub.push import push_saved
 from mvfa.models.calibration import Calibration
@@ -95,10 +97,11 @@ class AffectModel(PreTrainedModel):
 
     def _choose(self, log_probs: Tensor) -> Tensor:
         """The class with the highest probability / training rows ** `class_balance` (Menon et al. 2021)."""
-        if not self.config.class_balance or not (counts := self.config.label_counts):
-            return log_probs.argmax(-1)
-        rows = log_probs.new_tensor([count or max(counts) for count in counts])  # an unseen class is not favoured
-        return (log_probs - self.config.class_balance * rows.log()).argmax(-1)
+        if self.config.class_balance:
+            counts = np.array(self.config.label_counts)
+            rows = np.where(counts, counts, counts.max())  # an unseen class is not favoured
+            log_probs = log_probs - self.config.class_balance * send(rows, log_probs.device, np.float32).log()
+        return log_probs.argmax(-1)
 
     def _score_output(self, loss: Tensor | None, scores: Tensor, logits: Tensor | None, spread: Tensor) -> AffectOutput:
         assert isinstance(self.task, Scores)
