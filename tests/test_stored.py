@@ -7,9 +7,13 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import transformers
+from safetensors.numpy import load_file
 
+import mvfa
+from mvfa import hardware
 from mvfa.models.configuration import FORMAT_VERSION
 from mvfa.models.registry import MODEL_TYPES
 
@@ -22,12 +26,46 @@ def test_every_model_type_is_stored_in_the_current_format():
     assert {each["model_type"] for each in configs if each["format_version"] == FORMAT_VERSION} == set(MODEL_TYPES)
 
 
+def read_json(path):
+    return json.loads(path.read_text())
+
+
+@pytest.fixture
+def load(monkeypatch):
+    """`load(folder)` is a stored model's pipeline and its rows, with everything in float32 as when it was stored."""
+    monkeypatch.setattr(hardware, "cpu_has_bfloat16", lambda: False)
+
+    def load(folder):
+        monkeypatch.chdir(folder.parent)  # The configs name the backbone and the encoders that lie beside them.
+        own_rows = folder / "rows.json"
+        rows = read_json(own_rows if own_rows.exists() else Path("rows.json"))
+        return transformers.pipeline("multimodal-affect", model=str(folder), dtype="float32"), rows
+
+    return load
+
+
 @pytest.mark.parametrize("folder", MODELS, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
-def test_a_stored_model_predicts_the_same(folder, monkeypatch):
-    monkeypatch.chdir(folder.parent)  # the configs name the backbone that lies beside them
-    pipe = transformers.pipeline("multimodal-affect", model=str(folder), dtype="float32")
-    rows, expected = json.loads(Path("rows.json").read_text()), json.loads((folder / "expected.json").read_text())
-    for entries, stored in zip(pipe(rows), expected, strict=True):
+def test_a_stored_model_predicts_the_same(folder, load):
+    pipe, rows = load(folder)
+    for entries, stored in zip(pipe(rows), read_json(folder / "expected.json"), strict=True):
         assert [entry["label"] for entry in entries] == [entry["label"] for entry in stored]
         for name in stored[0].keys() & {"score", "low", "high"}:
             np.testing.assert_allclose([entry[name] for entry in entries], [entry[name] for entry in stored], atol=1e-4)
+
+
+@pytest.mark.parametrize("file", sorted(STORED.glob("*/*/table.json")), ids=lambda file: file.parent.name)
+def test_a_stored_model_gives_the_same_table(file, load):
+    pipe, rows = load(file.parent)
+    stored = pd.DataFrame(read_json(file)).drop(columns="status")
+    table = mvfa.predict(pipe.model, pipe.processor, rows).table()
+    pd.testing.assert_frame_equal(table[stored.columns], stored, atol=1e-4, check_dtype=False)
+
+
+def test_a_stored_feature_recipe_gives_the_same_features(load):
+    pipe, rows = load(STORED / "1" / "mvfa-media")
+    examples = pipe.processor.encode(rows)
+    features = {f"{row}.{name}": frames for row, each in enumerate(examples) for name, frames in each.streams.items()}
+    stored = load_file("mvfa-media/features.safetensors")
+    assert features.keys() == stored.keys()
+    for name, frames in stored.items():
+        np.testing.assert_allclose(features[name], frames, atol=1e-3)
