@@ -13,7 +13,9 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 def cpu_has_bfloat16() -> bool:
     """Whether the processor multiplies bfloat16 natively; emulating it is slower than float32."""
     capabilities = torch.cpu.get_capabilities()
-    return torch.backends.mkldnn.is_available() and any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
+    has_instructions = any(capabilities.get(name) for name in ("avx512_bf16", "amx_bf16"))
+    # oneDNN can be told to leave them unused, through ONEDNN_MAX_CPU_ISA.
+    return has_instructions and torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
 
 
 def fastest_dtype(device_map: Any = None) -> torch.dtype:

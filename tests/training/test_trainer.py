@@ -1,5 +1,6 @@
 import json
 import math
+import os
 
 import numpy as np
 import pandas as pd
@@ -116,6 +117,13 @@ def test_a_loss_that_is_not_finite_stops_training_before_any_save(trainer_for, t
 
 def test_autocast_trains(trainer_for):
     assert math.isfinite(trainer_for(bf16=True, use_cpu=True, num_train_epochs=1).train().training_loss)
+
+
+def test_autocast_trains_on_a_processor_without_bfloat16(backbone, table, tmp_path):
+    flags = ["--data", table(), "--backbone", backbone(), "--output_dir", tmp_path, "--max_steps=2", "--no_report"]
+    environment = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    tiny.run_python("-m", "mvfa_cli", "train", *flags, "--bf16", "--use_cpu", env=environment)
+    assert math.isfinite(json.loads((tmp_path / "all_results.json").read_text())["train_loss"])
 
 
 def test_another_models_checkpoint_is_not_resumed(trainer_for):

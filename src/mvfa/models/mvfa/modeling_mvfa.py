@@ -43,7 +43,10 @@ class MVFAStreamEncoder(nn.Module):
 
     def forward(self, stream: Frames) -> Frames:
         values = self.dropout(stream.values)
-        encoded = self.projection(self.lstm(values)[0])
+        # Many processors have no LSTM kernel for 16 bits, so the LSTM always runs in float32.
+        with torch.autocast(values.device.type, enabled=False):
+            states, _ = self.lstm(values.float())
+        encoded = self.projection(states)
         return Frames(encoded if self.shortcut is None else encoded + self.shortcut(values), stream.mask)
 
 
