@@ -11,8 +11,8 @@ import tiny
 from browser import screenshot, visit
 
 from mvfa import MVFAConfig
-from mvfa.evaluation.tables import read_predictions
 from mvfa.inference import Predictor
+from mvfa.prediction.tables import read_predictions
 
 gr = pytest.importorskip("gradio")
 

@@ -7,8 +7,8 @@ import pytest
 import tiny
 
 import mvfa
-from mvfa.evaluation import predictions
 from mvfa.models.mvfa import modeling_mvfa
+from mvfa.prediction import predictions
 from mvfa_cli import COMMANDS, main
 
 ROOT = Path(__file__).parents[1]

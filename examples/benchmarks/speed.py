@@ -17,8 +17,8 @@ from transformers import AutoModelForCausalLM
 import mvfa
 from mvfa.backbone.loading import load_backbone, load_config, load_tokenizer
 from mvfa.data.rows import to_utterances
-from mvfa.evaluation.predictions import predict_examples
 from mvfa.hardware import fastest_dtype
+from mvfa.prediction.predictions import predict_examples
 
 EPOCHS = 5
 

@@ -6,12 +6,12 @@ Importing the package registers its models with transformers' Auto classes, and 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from mvfa.evaluation.predictions import predict
 from mvfa.inference import Predictor
 from mvfa.models.almt import ALMTConfig, ALMTModel, ALMTProcessor
 from mvfa.models.emtds import EMTDSConfig, EMTDSModel, EMTDSProcessor
 from mvfa.models.mvfa import MVFAConfig, MVFAModel, MVFAProcessor, register_fusion
 from mvfa.pipeline import MultimodalAffectPipeline
+from mvfa.prediction.predictions import predict
 
 if TYPE_CHECKING:
     from mvfa.data.loading import load_dataset

@@ -12,12 +12,12 @@ import pandas as pd
 import torch
 
 from mvfa.data.writing import check_table_path, write_table
-from mvfa.evaluation.predictions import BATCH_SIZE, Predictions, predict_examples
 from mvfa.hub.checkpoint import read_config
 from mvfa.media.suffixes import SUBTITLE_SUFFIXES, is_recording
 from mvfa.models.modeling import AffectModel
 from mvfa.models.processing import Example
 from mvfa.models.registry import MODEL_TYPES
+from mvfa.prediction.predictions import BATCH_SIZE, Predictions, predict_examples
 from mvfa.utterance import Utterance, fingerprint, source_fingerprint
 
 

@@ -8,9 +8,9 @@ from typing import Any
 from transformers import AutoModel, Pipeline
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from mvfa.evaluation.predictions import BATCH_SIZE, Predictions, predict_examples
 from mvfa.media.suffixes import MEDIA_SUFFIXES, VIDEO_SUFFIXES
 from mvfa.models.processing import Example
+from mvfa.prediction.predictions import BATCH_SIZE, Predictions, predict_examples
 from mvfa.utterance import Utterance
 
 TASK = "multimodal-affect"

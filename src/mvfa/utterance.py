@@ -4,6 +4,7 @@ import hashlib
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -34,6 +35,7 @@ class Utterance:
         face: The face to follow, counted from 0 at the left. `None` takes the most prominent one.
         notes: What was irregular about the row. They become the `status` of its prediction.
         origin: Where the row came from, for messages: `"train.csv, row 12"`.
+        cells: The row's own cells under the input's own headers, which a prediction table repeats.
     """
 
     id: str
@@ -54,6 +56,7 @@ class Utterance:
     face: int | None = None
     notes: tuple[str, ...] = ()
     origin: str = ""
+    cells: Mapping[str, Any] = field(default_factory=dict)
 
 
 def fingerprint(rows: Iterable[Utterance]) -> str:

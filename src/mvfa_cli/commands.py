@@ -11,9 +11,9 @@ import transformers
 
 import mvfa
 from mvfa.data.writing import check_table_path, write_table
-from mvfa.evaluation.predictions import BATCH_SIZE
-from mvfa.evaluation.summary import summarize
 from mvfa.hardware import reuse_freed_memory
+from mvfa.prediction.predictions import BATCH_SIZE
+from mvfa.prediction.summary import summarize
 from mvfa.training.settings import DataOptions, PlacementOptions
 from mvfa_cli import COMMANDS
 from mvfa_cli.parsing import Parser, feature_flags, parse_training_flags, training_flags
@@ -80,8 +80,8 @@ def predict(arguments: Sequence[str]) -> None:
 
 
 def evaluate(arguments: Sequence[str]) -> None:
-    from mvfa.evaluation.robustness import robustness_table
     from mvfa.files import write_json
+    from mvfa.prediction.robustness import robustness_table
 
     parser = _parser("evaluate", DataOptions, PlacementOptions, model=True)
     parser.add_argument("--split", choices=SPLITS, help="By default the test rows, or all rows if there are no splits.")
@@ -105,7 +105,7 @@ def evaluate(arguments: Sequence[str]) -> None:
 
 
 def inspect(arguments: Sequence[str]) -> None:
-    from mvfa.data.summary import describe
+    from mvfa.data.inspection import describe
 
     parser = _parser("inspect", DataOptions)
     parser.add_argument("path", nargs="?", help="The same as --data.")
@@ -116,7 +116,7 @@ def inspect(arguments: Sequence[str]) -> None:
 
 
 def extract(arguments: Sequence[str]) -> None:
-    from mvfa.extraction import extract_table
+    from mvfa.media_table import extract_table
 
     parser = _parser("extract", DataOptions, feature_flags())
     parser.add_argument("path", nargs="?", help="The same as --data.")
@@ -150,7 +150,7 @@ def study(arguments: Sequence[str]) -> None:
 
 
 def report(arguments: Sequence[str]) -> None:
-    from mvfa.evaluation.report import rebuild_report
+    from mvfa.report import rebuild_report
 
     parser = _parser("report", model=True)
     parser.add_argument("--figures", help="A folder for each figure as PNG and PDF.")

@@ -4,14 +4,14 @@ import argparse
 from collections.abc import Iterable, Sequence
 from dataclasses import MISSING, Field, fields, make_dataclass
 from difflib import get_close_matches
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from transformers import HfArgumentParser
 from transformers.hf_argparser import string_to_bool
 
 from mvfa.media.recipe import FeatureRecipe
-from mvfa.models.configuration import option
 from mvfa.models.registry import MODEL_TYPES
+from mvfa.options import option
 from mvfa.training.settings import RunOptions
 
 
@@ -52,7 +52,10 @@ def _flags(title: str, options: Iterable[Field]) -> type:
         shown = " ".join(map(str, default)) if isinstance(default, list) else default
         help = each.metadata["help"] + ("" if default is None else f" [{shown}]")
         choices = {"choices": each.metadata["choices"]} if "choices" in each.metadata else {}
-        made.append((each.name, each.type, option(default, help, **choices)))
+        kind: Any = each.type
+        if get_origin(kind) is list and get_origin(get_args(kind)[0]) is Literal:
+            kind = list[str]  # The parser cannot read a list of choices. The config checks them.
+        made.append((each.name, kind, option(default, help, **choices)))
     return make_dataclass("Flags", made, namespace={"_argument_group_name": title})
 
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
+from mvfa.data.inspection import describe
 from mvfa.data.loading import load_dataset, load_utterances
 from mvfa.data.rows import to_utterances
-from mvfa.data.summary import describe
 
 TABLE = "text,label\n" + "".join(f"t{n},{'ab'[n % 2]}\n" for n in range(40))
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from mvfa.evaluation.reliability import aurc, confidence_metrics, errors_caught, reliability_bins, risk_coverage
-from mvfa.evaluation.tables import table_metrics
+from mvfa.prediction.tables import table_metrics
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -141,7 +141,7 @@ def test_dropout_drops_its_share_and_keeps_the_mean():
 def test_an_unknown_or_impossible_setting_is_an_error():
     with pytest.raises(ValueError, match="Did you mean 'num_virtual_tokens'"):
         mvfa.MVFAConfig(num_virtual_token=2)
-    with pytest.raises(ValueError, match="views must be one of"):
+    with pytest.raises(ValueError, match="views must be a list, with each item one of max, mean, attention"):
         mvfa.MVFAConfig(views=["median"])
     with pytest.raises(ValueError, match="num_virtual_tokens must be at least 1"):
         mvfa.MVFAConfig(num_virtual_tokens=0)

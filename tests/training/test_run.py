@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 import mvfa
-from mvfa.evaluation.tables import read_predictions, table_metrics
+from mvfa.prediction.tables import read_predictions, table_metrics
 
 
 def stored(folder):

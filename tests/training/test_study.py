@@ -6,8 +6,8 @@ from scipy import stats
 
 import mvfa
 from mvfa.backbone.preambles import Preambles
-from mvfa.evaluation.comparison import Comparisons, compare
 from mvfa.models.mvfa import modeling_mvfa
+from mvfa.training.comparison import Comparisons, compare
 
 
 def count_calls(monkeypatch, owner, name):

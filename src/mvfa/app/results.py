@@ -6,10 +6,10 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, PackageLoader
 
-from mvfa.evaluation.predictions import Predictions
 from mvfa.inference import Predictor, timeline
 from mvfa.models.configuration import AffectConfig
 from mvfa.models.processing import Example
+from mvfa.prediction.predictions import Predictions
 
 MAX_CLASSES = 10
 PREVIEW_ROWS = 20

@@ -1,1 +1,1 @@
-"""Prediction tables, metrics, calibration and the report."""
+"""Metrics of predictions and of their confidence. They depend on no model."""

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import Field, field, fields
-from difflib import get_close_matches
 from typing import Any, ClassVar, Self
 
 from transformers import PreTrainedConfig
@@ -12,6 +11,7 @@ from mvfa.backbone.loading import load_config
 from mvfa.data.options import fold
 from mvfa.data.rows import to_utterances
 from mvfa.hub.references import pin
+from mvfa.options import checked, option, refuse_unknown
 from mvfa.tasks import Classes, Scores, Task, infer_task
 from mvfa.utterance import Utterance
 
@@ -20,23 +20,7 @@ FORMAT_VERSION = 1
 _INHERITED = ("model_type", "auto_map", "name_or_path", "_name_or_path", "torch_dtype", "use_cache")
 
 
-def option(default: Any, help: str, **bounds: Any) -> Any:
-    """A field that users may set, also as a flag. `bounds` are `choices`, `low` and `high`, all inclusive."""
-    metadata = {"help": help, **bounds}
-    if isinstance(default, list):
-        return field(default_factory=default.copy, metadata=metadata)
-    return field(default=default, metadata=metadata)
-
-
-def refuse_unknown(names: Sequence[str], known: Sequence[str], owner: str) -> None:
-    for name in names:
-        if name not in known:
-            close = get_close_matches(name, known, n=1)
-            raise ValueError(
-                f"{name!r} is not a setting of {owner}." + (f" Did you mean {close[0]!r}?" if close else "")
-            )
-
-
+@checked
 class AffectConfig(PreTrainedConfig):
     """Base of the models' configs. `from_data` fills in all that follows from the training rows.
 
@@ -81,8 +65,6 @@ class AffectConfig(PreTrainedConfig):
             )
         known = [*(each.name for each in fields(self)), *_INHERITED]
         refuse_unknown(list(kwargs), known, type(self).__name__)
-        for each in self.options():
-            _check_bounds(each, getattr(self, each.name))
         if self.modalities is None:
             self.modalities = ["text", *self.streams]
         self.streams = {name: spec for name, spec in sorted(self.streams.items()) if name in self.modalities}
@@ -162,17 +144,6 @@ class AffectConfig(PreTrainedConfig):
     @classmethod
     def register_for_auto_class(cls, auto_class: Any = None) -> None:
         """Do nothing: repositories import this class from the package, and hold no copy of its source."""
-
-
-def _check_bounds(each: Field, value: Any) -> None:
-    choices, low, high = (each.metadata.get(name) for name in ("choices", "low", "high"))
-    for item in [] if value is None else value if isinstance(value, list | tuple) else [value]:
-        if choices and item not in choices:
-            raise ValueError(f"{each.name} must be one of {', '.join(choices)}, not {item!r}.")
-        if low is not None and not item >= low:
-            raise ValueError(f"{each.name} must be at least {low}, not {item}.")
-        if high is not None and not item <= high:
-            raise ValueError(f"{each.name} must be at most {high}, not {item}.")
 
 
 def _describe_streams(rows: Sequence[Utterance]) -> dict[str, dict[str, Any]]:

@@ -10,11 +10,13 @@ from transformers.initialization import no_init_weights
 from mvfa.backbone.loading import max_positions
 from mvfa.hardware import fastest_dtype
 from mvfa.hub.checkpoint import backbone_hub_options
-from mvfa.models.configuration import AffectConfig, option
+from mvfa.models.configuration import AffectConfig
 from mvfa.models.layers import Frames
 from mvfa.models.modeling import AffectModel
+from mvfa.options import checked, option
 
 
+@checked
 class EncoderConfig(AffectConfig):
     """Base of the configs of ALMT and EMT-DS.
 

@@ -17,10 +17,11 @@ from mvfa.backbone.transfer import send
 from mvfa.hub.checkpoint import read_config, read_weights, take_hub_options, write_checkpoint
 from mvfa.hub.push import push_saved
 from mvfa.models.calibration import Calibration
-from mvfa.models.configuration import AffectConfig, refuse_unknown
+from mvfa.models.configuration import AffectConfig
 from mvfa.models.layers import ByStream, Frames, Standardizer
 from mvfa.models.processing import AffectProcessor, Example
 from mvfa.models.streams import sample_frames
+from mvfa.options import refuse_unknown
 from mvfa.tasks import Scores
 
 PLACEMENT = ("dtype", "device_map", "max_memory", "offload_folder", "quantization_config")

@@ -11,10 +11,6 @@ from transformers import AutoConfig, set_seed
 
 from mvfa.backbone.lora import remove_lora
 from mvfa.data.writing import write_table
-from mvfa.evaluation.predictions import Predictions, predict_examples
-from mvfa.evaluation.robustness import robustness_table
-from mvfa.evaluation.summary import summarize
-from mvfa.evaluation.tables import metric_names
 from mvfa.files import write_json
 from mvfa.hardware import reuse_freed_memory
 from mvfa.hub.push import push_folder, replace_paths
@@ -22,11 +18,15 @@ from mvfa.models.configuration import AffectConfig
 from mvfa.models.modeling import AffectModel
 from mvfa.models.mvfa import MVFAConfig, MVFAModel
 from mvfa.models.registry import MODEL_TYPES
+from mvfa.prediction.predictions import Predictions, predict_examples
+from mvfa.prediction.robustness import robustness_table
+from mvfa.prediction.summary import summarize
+from mvfa.prediction.tables import metric_names
 from mvfa.training.arguments import MVFATrainingArguments
 from mvfa.training.finetuning import adopt_weights, inherited_codes, inherited_settings
 from mvfa.training.folder import PREDICTIONS_NAME, RESULTS_NAME, RunFolder
+from mvfa.training.run_data import Splits, load_splits
 from mvfa.training.settings import Settings
-from mvfa.training.splits import Splits, load_splits
 from mvfa.training.trainer import MVFATrainer
 from mvfa.utterance import fingerprint
 
@@ -125,7 +125,7 @@ def _push(args: MVFATrainingArguments) -> None:
 
 
 def _report(trainer: MVFATrainer, test: Predictions | None) -> None:
-    from mvfa.evaluation.report import write_report
+    from mvfa.report import write_report
 
     model, processor, validation = trainer.model, trainer.processor, trainer.eval_dataset
     contributions = None

@@ -8,8 +8,9 @@ from typing import Any
 
 from mvfa.hub.checkpoint import read_config
 from mvfa.media.recipe import FeatureRecipe
-from mvfa.models.configuration import AffectConfig, option, refuse_unknown
+from mvfa.models.configuration import AffectConfig
 from mvfa.models.registry import MODEL_TYPES
+from mvfa.options import option, refuse_unknown
 from mvfa.training.arguments import MVFATrainingArguments
 
 RECIPES = Path(__file__).with_name("recipes")

@@ -13,16 +13,16 @@ from zlib import crc32
 import pandas as pd
 
 from mvfa.data.splits import group_folds
-from mvfa.evaluation.comparison import Comparison, Comparisons, compare
-from mvfa.evaluation.tables import read_predictions, table_metrics
 from mvfa.hub.checkpoint import read_config
-from mvfa.models.configuration import option, refuse_unknown
+from mvfa.options import option, refuse_unknown
+from mvfa.prediction.tables import read_predictions, table_metrics
 from mvfa.tasks import Classes, infer_task
 from mvfa.training.arguments import MVFATrainingArguments
+from mvfa.training.comparison import Comparison, Comparisons, compare
 from mvfa.training.folder import CHECKPOINTS, PREDICTIONS_NAME
 from mvfa.training.run import run
+from mvfa.training.run_data import Splits, load_splits
 from mvfa.training.settings import Settings, read_toml
-from mvfa.training.splits import Splits, load_splits
 
 logger = logging.getLogger(__name__)
 

@@ -13,13 +13,13 @@ from torch.utils.data import DataLoader, SequentialSampler
 from transformers import Trainer
 from transformers.trainer_utils import EvalLoopOutput, PredictionOutput, TrainOutput
 
-from mvfa.evaluation.calibration import fit_calibration
-from mvfa.evaluation.predictions import Predictions, batch_order, output_arrays
 from mvfa.hub.card import CARD_NAME, write_card
 from mvfa.hub.checkpoint import read_config
 from mvfa.hub.push import push_folder
 from mvfa.models.modeling import AffectModel
 from mvfa.models.processing import AffectProcessor, Example
+from mvfa.prediction.calibration import fit_calibration
+from mvfa.prediction.predictions import Predictions, batch_order, output_arrays
 from mvfa.training.arguments import MVFATrainingArguments
 from mvfa.training.callbacks import EarlyStopping, WeightAveraging
 from mvfa.training.folder import last_whole_checkpoint

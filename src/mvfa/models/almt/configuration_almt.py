@@ -3,10 +3,11 @@
 import math
 from typing import Any
 
-from mvfa.models.configuration import option
 from mvfa.models.encoder import EncoderConfig
+from mvfa.options import checked, option
 
 
+@checked
 class ALMTConfig(EncoderConfig):
     """The settings of an ALMT model. The defaults depart from the authors' code where its recipes say so."""
 

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from mvfa.models.configuration import option
 from mvfa.models.emtds.opinions import FUSION_RULES
 from mvfa.models.encoder import EncoderConfig
+from mvfa.options import checked, option
 from mvfa.utterance import Utterance
 
 JOINT_FUSIONS = ["concat", "attention"]
+Fusion = Literal[*FUSION_RULES, *JOINT_FUSIONS]  # type: ignore[valid-type]
 
 
+@checked
 class EMTDSConfig(EncoderConfig):
     """The settings of an EMT-DS model, which predicts classes."""
 
@@ -26,13 +28,9 @@ class EMTDSConfig(EncoderConfig):
     num_attention_heads: int = option(8, "Heads of the encoders' attention.", low=1)
     stream_layers: int = option(1, "Transformer layers over a stream's frames.", low=1)
     signals: list[str] | None = option(None, "Streams that get the 1-D CNN; by default the long and narrow ones.")
-    fusion: str = option(
-        "dempster", "A rule over opinions, or one head over joined features.", choices=[*FUSION_RULES, *JOINT_FUSIONS]
-    )
+    fusion: Fusion = option("dempster", "A rule over opinions, or one head over joined features.")
     evidential: bool = option(True, "Evidential heads. Off: softmax, for concat and attention.")
-    risk: str = option(
-        "digamma", "The evidential risk; squared_error in the paper.", choices=["digamma", "squared_error"]
-    )
+    risk: Literal["digamma", "squared_error"] = option("digamma", "The evidential risk; squared_error in the paper.")
     kl_weight: float = option(0.02, "Final weight of the KL term.", low=0)
     kl_epochs: float = option(10.0, "Epochs over which that weight rises from a hundredth.", low=0)
     conflict_weight: float = option(0.1, "Weight λ_c of the conflict term.", low=0)

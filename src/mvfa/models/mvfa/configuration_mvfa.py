@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 from transformers import PreTrainedConfig
 
 from mvfa.backbone.loading import max_positions
-from mvfa.models.configuration import AffectConfig, option
+from mvfa.models.configuration import AffectConfig
 from mvfa.models.mvfa.templates import TEMPLATES
+from mvfa.options import checked, option
 from mvfa.utterance import Utterance
 
 VIEWS = ["max", "mean", "attention"]
 
 
+@checked
 class MVFAConfig(AffectConfig):
     """The settings of an MVFA adapter, in peft's vocabulary where peft has a word for them.
 
@@ -27,8 +29,8 @@ class MVFAConfig(AffectConfig):
     model_type = "mvfa"
     default_backbone = "HuggingFaceTB/SmolLM2-135M"
 
-    layout: str | None = option(None, "Where the pseudo-tokens stand; by default fast.", choices=["fast", "paper"])
-    prompt_language: str = option("en", "Language of the prompt; by default that of the text.", choices=["en", "zh"])
+    layout: Literal["fast", "paper"] | None = option(None, "Where the pseudo-tokens stand; by default fast.")
+    prompt_language: Literal["en", "zh"] = option("en", "Language of the prompt; by default that of the text.")
     template: str | None = option(None, "Your own prompt, with the slots {text}, {pseudo} and {answers}.")
     use_context: bool | None = option(None, "Show earlier turns of the dialogue; by default in the fast layout.")
     use_speakers: bool | None = option(None, "Show speakers' names; by default in the fast layout.")
@@ -45,18 +47,18 @@ class MVFAConfig(AffectConfig):
     lstm_layers: int = option(1, "Layers of each LSTM.", low=1)
     stream_shortcut: bool = option(True, "Add linear paths around each stream's LSTM and attention.")
     use_mtf: bool = option(True, "Multi-view text-guided fusion. Off: the mean of each modality.")
-    views: list[str] = option(VIEWS, "The ways of pooling the text.", choices=VIEWS)
+    views: list[Literal["max", "mean", "attention"]] = option(VIEWS, "The ways of pooling the text.")
     use_enqf: bool = option(True, "Enhanced Q-Former fusion. Off: a linear map of the mean view.")
     num_virtual_tokens: int = option(4, "The number n of pseudo-tokens.", low=1)
     qformer_layers: int = option(1, "Layers of the Q-Former.", low=1)
     intermediate_size: int = option(512, "Width of the Q-Former's feed-forward blocks.", low=1)
     enhancement: float = option(0.3, "The weight α of the enhancement branch.", low=0)
     token_gain: float = option(1.0, "Size of the pseudo-tokens, as a multiple of the LLM's own embeddings.", low=0.01)
-    head: str = option("llm", "What answers: the LLM, or as a control a linear layer.", choices=["llm", "linear"])
+    head: Literal["llm", "linear"] = option("llm", "What answers: the LLM, or as a control a linear layer.")
 
-    decoding: str = option("mean", "How scores are read from the answers.", choices=["mean", "median", "greedy"])
+    decoding: Literal["mean", "median", "greedy"] = option("mean", "How scores are read from the answers.")
     score_jitter: float = option(0.05, "Noise on training scores, as a share of the range.", low=0)
-    quantization: str | None = option(None, "Quantize the backbone with bitsandbytes.", choices=["4bit", "8bit"])
+    quantization: Literal["4bit", "8bit"] | None = option(None, "Quantize the backbone with bitsandbytes.")
     lora_rank: int = option(0, "Rank of LoRA on the tail; 0 for none.", low=0)
     lora_alpha: float = option(16.0, "LoRA's scale.", low=0)
     lora_target_modules: list[str] | None = option(None, "Modules that get LoRA; by default all linear layers.")
@@ -70,7 +72,7 @@ class MVFAConfig(AffectConfig):
         super().__post_init__(**kwargs)
         # The wording is stored, so that a saved adapter never depends on a later release's.
         self.template = self.template or TEMPLATES[self.layout or "fast", self.prompt_language, self.task or ""]
-        layout = "fast" if self.template.find("{text}") < self.template.find("{pseudo}") else "paper"
+        layout: Any = "fast" if self.template.find("{text}") < self.template.find("{pseudo}") else "paper"
         if self.layout not in (None, layout):
             raise ValueError(f"The order of the template's slots is that of the {layout} layout, not of {self.layout}.")
         self.layout = layout

@@ -1,5 +1,7 @@
 """MVFA's own fusion, MTF followed by ENQF, reconstructed from the paper's description."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -10,7 +12,7 @@ from mvfa.models.mvfa.configuration_mvfa import MVFAConfig
 class TextViews(nn.Module):
     """Pools the text in several ways: (rows, views, width). A row without text gets learned null views."""
 
-    def __init__(self, width: int, views: list[str]) -> None:
+    def __init__(self, width: int, views: Sequence[str]) -> None:
         super().__init__()
         self.views = views
         self.null = nn.Parameter(torch.randn(len(views), width) * 0.02)

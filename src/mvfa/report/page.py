@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, PackageLoader
 
-from mvfa.evaluation.predictions import Predictions
-from mvfa.evaluation.report.contents import FORMAT_VERSION, gather
-from mvfa.evaluation.report.figures import METRIC_NAMES, draw_figures
-from mvfa.evaluation.report.rendering import save_figures, to_svg
 from mvfa.files import write_json, write_text
+from mvfa.prediction.predictions import Predictions
+from mvfa.report.contents import FORMAT_VERSION, gather
+from mvfa.report.figures import METRIC_NAMES, draw_figures
+from mvfa.report.rendering import save_figures, to_svg
 
 CONTENTS_NAME = "report.json"
 PAGE_NAME = "report.html"

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from mvfa.evaluation.report.contents import shorten
+from mvfa.report.contents import shorten
 
 Contents = dict[str, Any]
 BLUE, ORANGE, GREY = "#2563a8", "#d9730d", "#8a8f98"

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from mvfa.evaluation.predictions import BATCH_SIZE, predict_examples
 from mvfa.models.modeling import AffectModel
 from mvfa.models.processing import AffectProcessor, Example
+from mvfa.prediction.predictions import BATCH_SIZE, predict_examples
 
 NOISE_LEVELS = (0.25, 0.5, 1.0, 2.0)
 _SHOWN = ("accuracy", "weighted_f1", "ece", "mae", "corr")

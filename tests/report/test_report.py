@@ -8,9 +8,9 @@ import pytest
 from browser import visit
 
 from mvfa import MVFAConfig
-from mvfa.evaluation.predictions import Predictions
-from mvfa.evaluation.report import rebuild_report, rendering, write_report
 from mvfa.models.processing import Example
+from mvfa.prediction.predictions import Predictions
+from mvfa.report import rebuild_report, rendering, write_report
 from mvfa.utterance import Utterance
 
 MARKUP = "</td><script>document.title='run'</script><img src=x> {{ rows }}"

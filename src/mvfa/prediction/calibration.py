@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from mvfa.evaluation.predictions import Predictions
 from mvfa.evaluation.reliability import aurc
 from mvfa.models.calibration import Calibration
 from mvfa.models.processing import Example
+from mvfa.prediction.predictions import Predictions
 
 MIN_ROWS = 50
 MISSING_ROWS = 500  # on which each modality is hidden

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from mvfa.inference import read_rows
-from mvfa.training.splits import extract_features
+from mvfa.training.run_data import extract_features
 
 _FIELDS = ("id", "split", "group", "dialogue", "turn", "start", "end", "channel", "face", "speaker", "text", "label")
 

@@ -1,7 +1,7 @@
 """Metrics as a few lines for a person to read."""
 
 from mvfa.evaluation.metrics import never_predicted
-from mvfa.evaluation.predictions import Predictions
+from mvfa.prediction.predictions import Predictions
 
 
 def summarize(predictions: Predictions, title: str) -> str:

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from mvfa.evaluation.metrics import class_metrics
-from mvfa.evaluation.predictions import Predictions
 from mvfa.evaluation.reliability import aurc, expected_calibration_error, reliability_bins, risk_coverage
+from mvfa.prediction.predictions import Predictions
 
 FORMAT_VERSION = 1
 MAX_CLASSES = 20  # in a figure

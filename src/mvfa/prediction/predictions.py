@@ -13,11 +13,11 @@ from safetensors.numpy import load_file, save
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from mvfa.evaluation.tables import table_metrics
 from mvfa.files import staged_file
 from mvfa.models.configuration import AffectConfig
 from mvfa.models.modeling import AffectModel, AffectOutput
 from mvfa.models.processing import AffectProcessor, Example
+from mvfa.prediction.tables import table_metrics
 
 BATCH_SIZE = 128
 _NO_LABEL = np.array(None)
