@@ -12,7 +12,7 @@ import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from mvfa.files import write_text
-from mvfa.hub.references import is_local
+from mvfa.pinning import is_local
 
 CARD_NAME = "README.md"
 _SPLITS = {"eval": "validation", "test": "test"}

@@ -13,7 +13,7 @@ from transformers.utils import CONFIG_NAME, PROCESSOR_NAME, SAFE_WEIGHTS_NAME
 from mvfa.files import write_json
 from mvfa.hub.card import CARD_NAME, for_repository, write_card
 from mvfa.hub.checkpoint import SAVED_FILES, read_config
-from mvfa.hub.references import is_local
+from mvfa.pinning import is_local
 
 # Whatever else lies in a run's folder may hold users' text, local paths or pickles.
 UPLOADED = (*SAVED_FILES, CARD_NAME)

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from mvfa.hub.references import pin
 from mvfa.media.cache import content_hash, hash_of
+from mvfa.pinning import pin
 
 # Goes up whenever the same settings would give other features. Stored models need their own version's behaviour.
 VERSION = 1
