@@ -24,7 +24,7 @@ class Utterance:
     Attributes:
         label: A class name or a score.
         split: The split that the row stands in. Dialogue ids are local to it.
-        turn: Orders the rows of a dialogue. Without it `start` does, and without both, row order.
+        turn: Orders the rows of a dialogue if all of them have it. Otherwise `start` does, and otherwise row order.
         context: Earlier turns that have no row of their own, oldest first.
         streams: Features by modality, each (frames, width) and possibly a read-only view of a memory-mapped file.
             Non-finite values are missing values. A stream that the row lacks has no entry.
@@ -36,6 +36,8 @@ class Utterance:
         notes: What was irregular about the row. They become the `status` of its prediction.
         origin: Where the row came from, for messages: `"train.csv, row 12"`.
         cells: The row's own cells under the input's own headers, which a prediction table repeats.
+        left_out: For each modality that the input has but that was not read, its file's path or a digest of its
+            features. It keeps the row's identity, and so its split, the same for every choice of modalities.
     """
 
     id: str
@@ -57,6 +59,7 @@ class Utterance:
     notes: tuple[str, ...] = ()
     origin: str = ""
     cells: Mapping[str, Any] = field(default_factory=dict)
+    left_out: Mapping[str, str] = field(default_factory=dict)
 
 
 def fingerprint(rows: Iterable[Utterance]) -> str:

@@ -108,6 +108,7 @@ def read_rows(cells: Cells, streams: Mapping[str, list[str]], options: ReadOptio
             if isinstance(cell, str) and _FILE.search(cell) and not _URL.match(cell) and not _is_npy(cell):
                 media[row]["audio"] = str(_stream_cell(cell, folder))
 
+    fields["left_out"] = [{} for _ in cells.origins]
     fields |= {"cells": [{} for _ in cells.origins], "streams": features, "feature_names": feature_names}
     return list(map(Utterance, *(fields.get(f.name, repeat(f.default)) for f in dataclasses.fields(Utterance))))
 

@@ -1,12 +1,25 @@
-"""How to read a data set, and the names of the table format."""
+"""The options of reading a data set, and the names of the table format."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal
+
+from mvfa.options import option
 
 TEXT_COLUMNS = ("id", "text", "speaker", "dialogue", "group", "split")
 NUMBER_COLUMNS = ("turn", "start", "end", "channel", "face")
 COLUMNS = (*TEXT_COLUMNS, "label", *NUMBER_COLUMNS, "context")
 DEFAULT_STREAMS = ("audio", "video")
+SPLITS = ("train", "validation", "test")
+
+_SPLIT_SPELLINGS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("validation", "valid", "validate", "val", "dev", "devel", "development", "eval"), "validation"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_CHOICES = {"decimal": (".", ","), "time_unit": ("s", "ms"), "unclear_labels": ("keep", "drop")}
 
 
 def fold(name: object) -> str:
@@ -14,25 +27,47 @@ def fold(name: object) -> str:
     return ".".join(" ".join(part.split()) for part in str(name).lower().split("."))
 
 
+@lru_cache(maxsize=64)
+def split_name(typed: str) -> str:
+    """Return our name for a split, or the text itself if it names none."""
+    word = unicodedata.normalize("NFKC", typed).lower().strip(" .\t").removesuffix("set").rstrip(" _-")
+    return _SPLIT_SPELLINGS.get(word, typed)
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """The options of `load_dataset` and `load_utterances`.
+    """The options of `open_data`, `load_dataset` and `load_utterances`. Most of them are flags too.
 
     Attributes:
-        modalities: What to read. By default `audio`, `video` and every column of .npy paths.
-        columns: The table's own name for each of ours, as in `{"text": "Utterance"}`.
-        encoding: The encoding of text files. By default UTF-8.
-        decimal: The decimal mark, `"."` or `","`. By default the one that the numbers show.
+        labels: Whether to read the labels. Without them, a faulty label never stops the reading.
+        stored_columns: The `columns` that a model was trained with. Each applies only to a table that has that
+            column, and `columns` takes precedence.
     """
 
-    modalities: Sequence[str] | None = None
-    columns: Mapping[str, str] | None = None
-    encoding: str | None = None
-    decimal: str | None = None
+    modalities: Sequence[str] | None = option(
+        None, "What to read. By default text, audio, video and every column of .npy paths."
+    )
+    columns: Mapping[str, str] | None = option(
+        None,
+        "Your name for each of our columns, as in text=Utterance or audio=pitch_*. channel= ignores a column, and "
+        "text=1 names the first column of a table without a header.",
+    )
+    encoding: str | None = option(None, "The encoding of text files. By default UTF-8, or UTF-16 where it is marked.")
+    decimal: str | None = option(None, "The decimal mark, . or , (by default the one that the numbers show).")
+    sheet: str | None = option(None, "The sheet to read, in a workbook that has several with data.")
+    time_unit: Literal["s", "ms"] | None = option(
+        None, "The unit of start and end. By default seconds, unless they look like something else."
+    )
+    unclear_labels: Literal["keep", "drop"] | None = option(
+        None, "Take labels such as joy;anger or -99 as they stand, or as missing. By default they are refused."
+    )
+    labels: bool = True
+    stored_columns: Mapping[str, str] | None = None
 
     def __post_init__(self) -> None:
-        if self.decimal not in (None, ".", ","):
-            raise ValueError(f"--decimal is '.' or ',', not {self.decimal!r}.")
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in (None, *choices):
+                raise ValueError(f"--{name} is {choices[0]!r} or {choices[1]!r}, not {getattr(self, name)!r}.")
         if isinstance(self.modalities, str):
             raise ValueError(f"modalities is a list of names, such as [{self.modalities!r}].")
         for name in self.streams or ():
@@ -47,4 +82,11 @@ class ReadOptions:
         return sorted({fold(name) for name in self.modalities} - {"text"})
 
     def wants(self, stream: str) -> bool:
-        return self.streams is None or stream in self.streams
+        """Whether a stream is to be read."""
+        return self.modalities is None or stream in (self.streams or ())
+
+    def refuse(self, names: Sequence[str], what: object) -> None:
+        """Raise a `ValueError` if one of the named options was given, since it means nothing for `what`."""
+        for name in names:
+            if getattr(self, name):
+                raise ValueError(f"--{name} does not apply to {what}. Leave it out.")

@@ -1,159 +1,277 @@
-"""Splits that keep each group, dialogue and media file on one side."""
+"""Dividing rows into training, validation and test rows, so that the held-out ones are new to a model.
 
-import random
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
-from dataclasses import replace
-from functools import lru_cache
+The result depends on the rows' content alone: not on their order, the training seed, or the modalities in use.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from statistics import fmean
+from typing import Any
 
+from mvfa.data.options import SPLITS, split_name
+from mvfa.data.protocol import Protocol
+from mvfa.data.units import FIRM_TIES, Ties, Unit
 from mvfa.utterance import Utterance
 
-SPLITS = ("train", "validation", "test")
-_SPELLINGS = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("validation", "valid", "validate", "val", "dev", "devel", "development", "eval"), "validation"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
+__all__ = ["SPLITS", "Partition", "assign_splits", "carve", "fold_partitions", "group_folds", "partition", "split_name"]
+
+_HELD_OUT_SHARE = 0.15
+_LARGE_HELD_OUT_SHARE = 0.1
+_LARGE_ROWS = 2000
+# With fewer speakers, holding out two of them would cost half of the training rows.
+_MIN_SPEAKERS = 5
+_MIN_TRAINING_SHARE = 0.4
+_MIN_FOLD_UNITS = 3
+# Where speakers share a few stock answers, keeping the speakers apart matters more than those repeats.
+_TOLERATED_REPEATS = 0.1
 
 
-@lru_cache(maxsize=64)
-def split_name(typed: str) -> str:
-    """Return our name for a split, or the text itself if it names none."""
-    word = unicodedata.normalize("NFKC", typed).lower().strip(" .\t").removesuffix("set").rstrip(" _-")
-    return _SPELLINGS.get(word, typed)
+@dataclass(frozen=True)
+class Partition:
+    """One division of a data set.
+
+    Attributes:
+        names: The split of each row, by position.
+        repeats: The positions of the validation and test rows that a model cannot tell from a training row.
+        protocol: How the division came about.
+    """
+
+    names: list[str]
+    repeats: list[int]
+    protocol: Protocol
+
+    def parts(self, rows: Sequence[Utterance]) -> dict[str, list[Utterance]]:
+        """Return the rows of each split that has any, in their order.
+
+        Args:
+            rows: The rows that were divided, or the same rows with features in place of their media.
+        """
+        parts: dict[str, list[Utterance]] = {split: [] for split in SPLITS}
+        for row, name in zip(rows, self.names, strict=True):
+            if self.protocol.folds and row.dialogue and row.split:
+                # Dialogue names are local to a split, and a fold mixes the splits that came with the data.
+                row = replace(row, dialogue=f"{row.split}/{row.dialogue}")
+            parts[name].append(row if row.split == name else replace(row, split=name))
+        return {split: part for split, part in parts.items() if part}
 
 
-def assign_splits(rows: Sequence[Utterance]) -> list[str]:
-    """Return each row's split, after checking the given ones and carving those that are missing.
+def partition(rows: Sequence[Utterance]) -> Partition:
+    """Check the splits that the rows name, and carve those that are missing.
 
-    Validation rows are carved from training when there are none, and so are test rows when no row has a split.
+    Validation rows are carved from training when there are none, and so are test rows when no row has a split. Each
+    takes a stratified 15% of the labelled rows, or 10% from 2,000 of them. A group, a dialogue and a media file are
+    never divided. Nor are copies of a row, speakers and repeated ids, where enough rows remain to carve.
+
+    Args:
+        rows: The rows as they were read, before any media file became features.
     """
     names = [row.split for row in rows]
     if any(names):
-        _check(rows)
+        _check_given(rows)
         missing = ["validation"] if "train" in names and "validation" not in names else []
     else:
-        names, missing = ["train"] * len(rows), ["test", "validation"]
-    for split in missing:
-        training = [position for position, name in enumerate(names) if name == "train"]
-        for position in hold_out([rows[position] for position in training]):
-            names[training[position]] = split
-    return names
+        names = ["train"] * len(rows)
+        missing = ["test", "validation"]
+    return _carved(Ties(rows), names, missing)
+
+
+def fold_partitions(rows: Sequence[Utterance], folds: int | None = None) -> list[Partition]:
+    """Divide rows for cross-validation by group, or by speaker if they have no groups. Each row is tested once.
+
+    Args:
+        rows: The rows as they were read. Any splits that they name are ignored.
+        folds: How many folds to make, of about equal size. `None` leaves one group or speaker out at a time. Those
+            that share a dialogue or a media file count as one.
+    """
+    by = "group" if any(row.group for row in rows) or not any(row.speaker for row in rows) else "speaker"
+    for row in rows:
+        if not getattr(row, by):
+            raise ValueError(
+                f"{row.origin or row.id}, column {by!r}: cross-validation needs a group for every row, or else a "
+                "speaker for every row."
+            )
+    ties = Ties(rows)
+
+    def test_folds(kept: Sequence[str], strict: bool) -> list[list[str]]:
+        units = ties.units(kept, range(len(rows)))
+        count = len(units) if folds is None else folds
+        if len(units) < _MIN_FOLD_UNITS or not 2 <= count <= len(units):
+            raise ValueError(
+                f"Cross-validation needs {_MIN_FOLD_UNITS} {by}s or more, and from 2 folds to one per {by}. The data "
+                f"has {len(units)}, where those that share a dialogue or a media file count as one."
+            )
+        if strict and 2 * max(map(len, units)) > len(rows):
+            raise ValueError("One unit holds most of the rows.")
+        tests: list[Unit] = [[] for _ in range(count)]
+        for unit in sorted(units, key=len, reverse=True):
+            min(tests, key=len).extend(unit)
+        divisions = []
+        for test in map(set, tests):
+            names = ["test" if position in test else "train" for position in range(len(rows))]
+            divisions.append(_carve(rows, names, ["validation"], units))
+        return divisions
+
+    kept, divisions = _with_most_ties(ties, (*FIRM_TIES, by), test_folds)
+    protocol = Protocol(carved=["validation", "test"], folds=len(divisions), kept_apart=list(kept))
+    return [_described(ties, names, protocol) for names in divisions]
+
+
+def assign_splits(rows: Sequence[Utterance]) -> list[str]:
+    """Return the split of each row, as `partition` decides it."""
+    return partition(rows).names
 
 
 def carve(rows: Sequence[Utterance]) -> tuple[list[Utterance], list[Utterance]]:
-    """Divide training rows into (train, validation), in the same way whatever the training seed."""
-    held = hold_out(rows)
-    return (
-        [_moved(row, "train") for position, row in enumerate(rows) if position not in held],
-        [_moved(row, "validation") for position, row in enumerate(rows) if position in held],
-    )
+    """Divide training rows into (train, validation), as `partition` does."""
+    parts = _carved(Ties(rows), ["train"] * len(rows), ["validation"]).parts(rows)
+    return parts["train"], parts["validation"]
 
 
 def group_folds(
     rows: Sequence[Utterance], folds: int | None = None
 ) -> list[tuple[list[Utterance], list[Utterance], list[Utterance]]]:
-    """Return (train, validation, test) for each fold, so that every group is tested once.
-
-    Args:
-        folds: How many folds to make, of about equal size. `None` leaves one group out at a time. Groups that share a
-            dialogue or a media file count as one.
-    """
-    for row in rows:
-        if not row.group:
-            raise ValueError(f"{row.origin or row.id}, column 'group': cross-validation needs a group for every row.")
-    units = _units(rows)
-    if len(units) < 3 or not 2 <= (len(units) if folds is None else folds) <= len(units):
-        raise ValueError(
-            f"Cross-validation needs 3 groups or more, and from 2 folds to one per group. Groups: {len(units)}."
-        )
-    tests = units
-    if folds is not None:
-        tests = [[] for _ in range(folds)]
-        for unit in sorted(units, key=len, reverse=True):
-            min(tests, key=len).extend(unit)
-    return [
-        (
-            *carve([row for position, row in enumerate(rows) if position not in test]),
-            [_moved(rows[position], "test") for position in sorted(test)],
-        )
-        for test in map(set, tests)
-    ]
+    """Return the (train, validation, test) rows of each fold that `fold_partitions` makes."""
+    parts = [fold.parts(rows) for fold in fold_partitions(rows, folds)]
+    return [(part["train"], part["validation"], part["test"]) for part in parts]
 
 
-def hold_out(rows: Sequence[Utterance]) -> set[int]:
-    """Return the positions of a stratified sample: 15% of the labelled rows, or 10% from 2,000 of them."""
-    labelled = [(unit, [rows[i].label for i in unit if rows[i].label is not None]) for unit in _units(rows)]
-    labelled = [(unit, labels) for unit, labels in labelled if labels]
-    left = Counter(label for _, labels in labelled for label in labels)
-    share = 0.15 if left.total() < 2000 else 0.1
-    scores = not any(isinstance(label, str) for label in left)
-
-    def stratum(labels: list) -> float | str:
-        return fmean(labels) if scores else str(min(labels, key=lambda label: (rarity[label], str(label))))
-
-    def can_spare(labels: list) -> bool:
-        """Whether training keeps a row of every class, or for scores any row, without these."""
-        return len(labels) < left.total() if scores else all(left[k] > n for k, n in Counter(labels).items())
-
-    rarity = dict(left)
-    random.Random(0).shuffle(labelled)
-    labelled.sort(key=lambda pair: stratum(pair[1]))
-    held: set[int] = set()
-    owed, total = 0.0, left.total()
-    for unit, labels in labelled:  # Even steps through the sorted units give each stratum its share.
-        owed += share * len(labels)
-        if owed >= len(labels) / 2 and (len(labels) < total / 2 if scores else can_spare(labels)):
-            held.update(unit)
-            owed -= len(labels)
-            left.subtract(labels)
-    if held:
-        return held
-    spare = [unit for unit, labels in labelled if can_spare(labels)]
-    if not spare:
-        raise ValueError(
-            "Too few labelled rows to set some aside while keeping every class in training, and each group, dialogue "
-            "and media file whole. Add rows, or a 'split' column with train, validation and test."
-        )
-    smallest = min(spare, key=len)
-    return set(smallest)
-
-
-def _check(rows: Sequence[Utterance]) -> None:
+def _check_given(rows: Sequence[Utterance]) -> None:
     first: dict[str, Utterance] = {}
     for row in rows:
         if row.split not in SPLITS:
             raise ValueError(f"{row.origin}, column 'split': expected train, validation or test, not {row.split!r}.")
-        if row.group and (other := first.setdefault(row.group.casefold(), row)).split != row.split:
+        other = first.setdefault(row.group.casefold(), row)
+        if row.group and other.split != row.split:
             raise ValueError(
                 f"{row.origin}, column 'group': {row.group!r} is in {row.split}, and also in {other.split} "
-                f"({other.origin}), which would inflate the scores. Keep each group in one split."
+                f"({other.origin}), which would inflate the scores. Keep each group in one split. If the column "
+                "holds something other than people or recordings, ignore it with --columns group="
             )
 
 
-def _units(rows: Sequence[Utterance]) -> list[list[int]]:
-    """Return the sets of positions that a shared group, dialogue or media file ties together."""
-    parents = list(range(len(rows)))
+def _carved(ties: Ties, names: list[str], missing: Sequence[str]) -> Partition:
+    """Carve the `missing` splits from the rows that `names` puts in training."""
+    rows = ties.rows
+    protocol = Protocol(given=[split for split in SPLITS[1:] if split in names], carved=list(reversed(missing)))
+    if not missing:
+        return _described(ties, names, protocol)
+    training = [position for position, name in enumerate(names) if name == "train"]
+    labelled = [position for position in training if rows[position].label is not None]
 
-    def root(position: int) -> int:
-        while parents[position] != position:
-            parents[position] = position = parents[parents[position]]
-        return position
+    def carved(kept: Sequence[str], strict: bool) -> list[list[str]]:
+        units = ties.units(kept, training)
+        if "speaker" in kept:
+            spoken = [unit for unit in units if any(rows[position].speaker for position in unit)]
+            if len(spoken) < _MIN_SPEAKERS or 2 * max(map(len, spoken)) > len(training):
+                raise ValueError("There are too few speakers who never meet.")
+        result = _carve(rows, names, missing, units)
+        sizes = Counter(result[position] for position in labelled)
+        too_small = min(sizes[split] for split in missing) < _share(len(labelled)) * sizes["train"] / 2
+        if strict and (too_small or sizes["train"] < _MIN_TRAINING_SHARE * len(labelled)):
+            raise ValueError("The splits are far from their shares.")
+        return [result]
 
-    first: dict[Hashable, int] = {}
-    for position, row in enumerate(rows):
-        for tie in [("group", row.group.casefold()), ("dialogue", row.split, row.dialogue), *zip(row.media.values())]:
-            if tie[-1]:
-                parents[root(position)] = root(first.setdefault(tie, position))
-    units = defaultdict(list)
-    for position in range(len(rows)):
-        units[root(position)].append(position)
-    return list(units.values())
+    kept, (result,) = _with_most_ties(ties, FIRM_TIES, carved)
+    return _described(ties, result, replace(protocol, kept_apart=list(kept)))
 
 
-def _moved(row: Utterance, split: str) -> Utterance:
-    # Dialogue ids are local to a split, so rows that come from different ones must not meet under one id.
-    dialogue = f"{row.split}/{row.dialogue}" if row.dialogue and row.split else row.dialogue
-    return replace(row, split=split, dialogue=dialogue)
+def _with_most_ties(
+    ties: Ties, firm: Sequence[str], divide: Callable[[Sequence[str], bool], list[list[str]]]
+) -> tuple[tuple[str, ...], list[list[str]]]:
+    """Divide the rows under as many ties as they leave room for. Returns the ties that held, and the divisions.
+
+    Args:
+        firm: The ties that must hold.
+        divide: Gives one or more divisions under some ties, or raises a `ValueError`. Its second argument says
+            whether it should also refuse lopsided ones.
+    """
+    choices = [(("copy", "speaker"), 1), (("speaker",), _TOLERATED_REPEATS), (("copy",), 1), (("speaker",), 1), ((), 1)]
+    firm = ties.present(firm)
+    for wanted, most_repeats in choices:
+        for kept in dict.fromkeys([ties.present([*firm, *wanted, "id"]), ties.present([*firm, *wanted])]):
+            if kept == firm or ("speaker" in wanted and "speaker" not in kept):
+                continue
+            try:
+                divisions = divide(kept, True)
+            except ValueError:
+                continue
+            repeats = sum(len(ties.repeats(names)) for names in divisions)
+            if repeats <= most_repeats * sum(len(names) - names.count("train") for names in divisions):
+                return kept, divisions
+    return firm, divide(firm, False)
+
+
+def _carve(rows: Sequence[Utterance], names: list[str], missing: Sequence[str], units: list[Unit]) -> list[str]:
+    """Return `names` with some whole units moved from training to each of the `missing` splits."""
+    names = list(names)
+    for split in missing:
+        for unit in _hold_out(rows, [unit for unit in units if names[unit[0]] == "train"]):
+            for position in unit:
+                names[position] = split
+    return names
+
+
+def _share(labelled_rows: int) -> float:
+    return _HELD_OUT_SHARE if labelled_rows < _LARGE_ROWS else _LARGE_HELD_OUT_SHARE
+
+
+def _hold_out(rows: Sequence[Utterance], units: list[Unit]) -> list[Unit]:
+    """Return a stratified sample of the units, which leaves training a row of every class."""
+    labelled: list[tuple[Unit, list[Any]]] = []
+    for unit in units:
+        labels = [rows[position].label for position in unit if rows[position].label is not None]
+        if labels:
+            labelled.append((unit, labels))
+    left = Counter(label for _, labels in labelled for label in labels)
+    total = left.total()
+    are_scores = not any(isinstance(label, str) for label in left)
+
+    def stratum(labels: list[Any]) -> Any:
+        """Return a unit's mean score, or its rarest class."""
+        return fmean(labels) if are_scores else str(min(labels, key=lambda label: (left[label], str(label))))
+
+    def can_spare(labels: list[Any], most_rows: float) -> bool:
+        if are_scores:
+            return len(labels) < most_rows
+        return all(left[label] > labels.count(label) for label in set(labels))
+
+    # Even steps through the units, sorted by stratum, give each stratum its share.
+    labelled.sort(key=lambda pair: stratum(pair[1]))
+    held = []
+    owed = 0.0
+    for unit, labels in labelled:
+        owed += _share(total) * len(labels)
+        if owed >= len(labels) / 2 and can_spare(labels, total / 2):
+            held.append(unit)
+            owed -= len(labels)
+            left.subtract(labels)
+    if held:
+        return held
+    spare = [unit for unit, labels in labelled if can_spare(labels, total)]
+    if not spare:
+        raise ValueError(
+            "Too few labelled rows to set some aside while keeping every class in training, and each group, dialogue "
+            "and media file whole. Add rows, or a 'split' column with train, validation and test. A 'group' column "
+            "that holds something other than people or recordings can be ignored with --columns group="
+        )
+    return [min(spare, key=len)]
+
+
+def _described(ties: Ties, names: list[str], protocol: Protocol) -> Partition:
+    """Count what the held-out rows share with the training rows."""
+    labelled: dict[str, list[Utterance]] = {split: [] for split in SPLITS}
+    for row, name in zip(ties.rows, names, strict=True):
+        if row.label is not None:
+            labelled[name].append(row)
+    repeats = ties.repeats(names)
+    counts: dict[str, Any] = {}
+    for split in ("validation", "test"):
+        counts[f"{split}_rows"] = len(labelled[split])
+        counts[f"repeated_{split}_rows"] = sum(names[position] == split for position in repeats)
+    for column in ("speaker", "group"):
+        tested = {getattr(row, column).casefold() for row in labelled["test"]} - {""}
+        trained = {getattr(row, column).casefold() for row in labelled["train"]}
+        counts[f"test_{column}s"] = len(tested)
+        counts[f"seen_test_{column}s"] = len(tested & trained)
+    return Partition(names, repeats, replace(protocol, **counts))
