@@ -5,15 +5,25 @@ from pathlib import Path
 from huggingface_hub import resolve_revision
 from huggingface_hub.utils import validate_repo_id
 
+from mvfa.hub_errors import HUB_ERRORS, hub_failure
+
 
 def pin(name: str, revision: str | None = None) -> tuple[str, str | None]:
-    """A reference that keeps its meaning: an absolute folder, or a Hub id with a commit."""
+    """Turn a reference to a model into one that keeps its meaning.
+
+    Args:
+        name: A folder or a Hub id.
+        revision: A branch, tag or commit of a Hub model.
+
+    Returns:
+        The absolute folder and `None`, or the Hub id and a commit.
+    """
     if Path(name).is_dir():
         return str(Path(name).resolve()), None
     try:
         return name, resolve_revision(name, revision=revision).resolved
-    except (OSError, ValueError) as error:
-        raise ValueError(f"{name!r} is neither a folder nor a model that the Hub gives access to.") from error
+    except HUB_ERRORS as error:
+        raise ValueError(f"{name!r} cannot be loaded: {hub_failure(error)}") from error
 
 
 def is_local(name: str | None, revision: str | None) -> bool:

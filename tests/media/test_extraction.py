@@ -1,16 +1,25 @@
+import hashlib
+import json
 import os
+import pickle
 import shutil
+import subprocess
+import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
+from huggingface_hub import constants
 from media.samples import RATE, babble, scene, tone, write
-from transformers import WhisperFeatureExtractor, WhisperModel
+from transformers import PreTrainedModel, WhisperFeatureExtractor, WhisperModel
 
-from mvfa.media import extraction
+from mvfa.cache import FEATURES
+from mvfa.media import extraction, results
 from mvfa.media.decoding import Clip
-from mvfa.media.encoders import AudioEncoder, Transcriber
+from mvfa.media.encoders import AudioEncoder, Transcriber, feature_dtype
 from mvfa.media.recipe import FeatureRecipe
 from mvfa.utterance import Utterance
 
@@ -152,11 +161,86 @@ def test_the_cache_goes_by_content_and_recipe(extractor, tmp_path, encoded):
     path = write(tmp_path / "a.wav", tone(1))
     assert computes(path)
     assert not computes(shutil.copy(path, tmp_path / "copy.wav"), video_fps=5)
-    [entry] = (tmp_path / "shared").rglob("*.npz")
-    entry.write_bytes(entry.read_bytes()[:100])
+    for entry in (tmp_path / "shared").rglob("*.npz"):
+        entry.write_bytes(entry.read_bytes()[:100])
     assert computes(path)
     assert computes(path, audio_layer=1)
     assert computes(write(tmp_path / "a.wav", tone(1, 500)))
+
+
+def test_features_that_the_first_release_cached_are_found(extractor, encoders, tmp_path):
+    path = Path(write(tmp_path / "a.wav", tone(1)))
+    recipe = FeatureRecipe(audio_encoder=str(encoders / "whisper")).pinned(["audio"])
+    settings = {"audio_encoder": recipe.audio_encoder, "audio_revision": recipe.audio_revision}
+    settings |= {"audio_frame_ms": 320, "audio_layer": None, "version": 1}
+    dtype = str(feature_dtype(torch.device("cpu")))
+    parts = [hashlib.sha256(path.read_bytes()).hexdigest(), [None, None], "None", [settings, dtype]]
+    key = hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+    (tmp_path / "old" / key[:2]).mkdir(parents=True)
+    fields = json.dumps({"text": None, "notes": ["damaged file"]})
+    np.savez(tmp_path / "old" / key[:2] / f"{key}.npz", fields=fields, features=np.float32([[1, 2]]))
+    [result] = extractor(cache="old")([row(path, "audio")], ["audio"])
+    assert (result.streams["audio"].tolist(), result.notes) == ([[1, 2]], ("damaged file",))
+
+
+def test_extraction_keeps_the_cache_within_its_cap(encoders, sounds, tmp_path, monkeypatch, encoded):
+    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "assets"))
+    monkeypatch.setenv("MVFA_CACHE_GB", "0")
+    extractor = extraction.Extractor(FeatureRecipe(audio_encoder=str(encoders / "whisper")))
+    assert all(each.streams for each in extractor(sounds[:3], ["audio"]) + extractor(sounds[3:], ["audio"]))
+    assert FEATURES.usage().entries == 2
+
+
+def test_many_features_are_views_of_one_mapped_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(results, "MOST_BYTES_IN_MEMORY", 100_000)
+    descriptors = psutil.Process().num_fds()
+    tracemalloc.start()
+    made = ((clip, results.Result(np.full((4 + clip % 3, 1000), clip, np.float32), ("note",))) for clip in range(2000))
+    collected = results.collect(made, tmp_path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < sum(result.value.nbytes for result in collected.values()) / 10
+    assert psutil.Process().num_fds() <= descriptors + 1 and not list(tmp_path.iterdir())
+    for clip, result in collected.items():
+        assert result.value.shape == (4 + clip % 3, 1000) and (result.value == clip).all() and result.notes == ("note",)
+
+
+TWO_PROCESSES = """
+import pathlib, pickle, sys
+from mvfa.media.encoders import AudioEncoder
+from mvfa.media.extraction import Extractor
+from mvfa.processes import Processes
+
+folder = pathlib.Path(sys.argv[1])
+recipe, rows = pickle.loads((folder / "job").read_bytes())
+seen, call = [], AudioEncoder.__call__
+AudioEncoder.__call__ = lambda self, sounds: seen.extend(sounds) or call(self, sounds)
+processes = Processes.launched()
+rows = Extractor(recipe, folder / "both", processes=processes)(rows, ["audio"])
+(folder / f"result{processes.index}").write_bytes(pickle.dumps((len(seen), rows)))
+"""
+
+
+def test_two_processes_share_the_clips_and_each_gets_the_result_of_one(extractor, sounds, tmp_path):
+    alone = extractor()
+    rows = [*sounds, row(tmp_path / "absent.wav", "audio")]
+    (tmp_path / "job").write_bytes(pickle.dumps((alone.recipe, rows)))
+    (tmp_path / "job.py").write_text(TWO_PROCESSES)
+    launch = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0"]
+    subprocess.run([sys.executable, *launch, "--local_addr=127.0.0.1", tmp_path / "job.py", tmp_path], check=True)
+    outcomes = [pickle.loads((tmp_path / f"result{index}").read_bytes()) for index in (0, 1)]
+    assert [count for count, _ in outcomes] == [3, 2]
+    for _, shared in outcomes:
+        for ours, expected in zip(shared, alone(rows, ["audio"]), strict=True):
+            assert ours.notes == expected.notes
+            np.testing.assert_allclose(ours.streams.get("audio", 0), expected.streams.get("audio", 0), atol=1e-4)
+
+
+def test_no_encoder_is_loaded_with_kernels_from_the_hub(extractor, talk, monkeypatch):
+    asked = []
+    monkeypatch.setattr(PreTrainedModel, "set_use_kernels", lambda model, use, *rest, **more: asked.append(use))
+    extractor()([row(talk, end=0.5)], BOTH)
+    assert asked == [False, False]
 
 
 def test_rows_without_text_are_transcribed_if_they_hold_speech(extractor, talk, tmp_path, monkeypatch):

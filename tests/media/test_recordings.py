@@ -6,7 +6,7 @@ from media.samples import RATE, babble, scene, tone, write
 
 from mvfa.media.recordings import read_recordings
 from mvfa.media.speech import speech_spans
-from mvfa.media.suffixes import is_recording
+from mvfa.media.suffixes import is_recording, skipped_files
 from mvfa.utterance import Utterance
 
 
@@ -34,6 +34,15 @@ def test_a_folder_gives_one_unrelated_row_per_clip(tmp_path):
     assert not is_recording(tmp_path) and not is_recording(tmp_path / "labels.csv")
     with pytest.raises(ValueError, match="no audio or video file"):
         read_recordings(tmp_path / "absent.mp4")
+
+
+def test_what_a_folder_leaves_out_is_listed(tmp_path):
+    (tmp_path / "more").mkdir()
+    for name in ("a.wav", "more/b.amr", "notes.txt", ".DS_Store"):
+        (tmp_path / name).touch()
+    (tmp_path / "gone.wav").symlink_to("nowhere")
+    (tmp_path / "linked").symlink_to("more")
+    assert [path.name for path in skipped_files(tmp_path)] == ["gone.wav", "linked", "b.amr", "notes.txt"]
 
 
 def test_a_long_recording_is_split_by_speech_and_plain_stereo_is_not_doubled(tmp_path):

@@ -1,5 +1,6 @@
 import pytest
 
+from mvfa.media.recordings import read_recordings
 from mvfa.media.subtitles import read_subtitles, write_subtitles
 from mvfa.utterance import Utterance
 
@@ -36,6 +37,33 @@ def test_vtt_comments_and_cue_names_are_not_speech(tmp_path):
 def test_unreadable_subtitles_name_the_cause(tmp_path, data, message):
     (tmp_path / "a.srt").write_bytes(data)
     with pytest.raises(ValueError, match=message):
+        read_subtitles(tmp_path / "a.srt")
+
+
+@pytest.mark.parametrize(("text", "encoding"), [("Café", "cp1252"), ("你好", "gb18030"), ("Café", "utf-16-be")])
+def test_a_given_encoding_is_used(tmp_path, talk, text, encoding):
+    (tmp_path / "a.srt").write_text(srt(text), encoding)
+    assert [row.text for row in read_recordings(talk, tmp_path / "a.srt", encoding=encoding)] == [text]
+    with pytest.raises(ValueError, match="has neither"):
+        read_recordings(talk, encoding=encoding)
+
+
+def test_no_cue_is_dropped(tmp_path):
+    repeated = "5\n00:00:04,000 --> 00:00:04,500\nSame\n"
+    untidy = "6\n0:00:06.5-->0:00:07\nA --> B\n\n10:30 - 11:30\n\n00:00:00,100 --> 00:00:00,200\nFirst"
+    (tmp_path / "a.srt").write_text(srt("Hi", "", "42", "Same") + repeated + untidy)
+    assert [(row.start, row.text) for row in read_subtitles(tmp_path / "a.srt")] == [
+        *[(0.1, "First"), (1, "Hi"), (2, ""), (3, "42"), (4, "Same"), (4, "Same")],
+        (6.5, "A --> B 10:30 - 11:30"),
+    ]
+
+
+@pytest.mark.parametrize(
+    "times", ["00:00:02,000 -> 00:00:03,000", "00:00:02,000 -->", "00:00:O2,000 --> 00:00:03,000", "0:02.0 – 0:03.0"]
+)
+def test_a_cue_with_broken_times_is_named(tmp_path, times):
+    (tmp_path / "a.srt").write_text(srt("Hi") + f"2\n{times}\nLost\n", "utf-8")
+    with pytest.raises(ValueError, match="line 6: cannot read the times"):
         read_subtitles(tmp_path / "a.srt")
 
 

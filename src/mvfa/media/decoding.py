@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mvfa.media.cache import once_per_file
+from mvfa.digests import once_per_file
 from mvfa.media.requirements import av
 
 SAMPLE_RATE = 16_000
@@ -22,9 +22,16 @@ PICTURE_SIDE = 1280
 # Playlists and other formats that name further files or URLs are left out, whatever the file's suffix says.
 _OPEN_OPTIONS = {
     "protocol_whitelist": "file",
-    "format_whitelist": "aac,aiff,asf,avi,flac,flv,matroska,mov,mp3,mpeg,mpegts,ogg,srt,w64,wav,webvtt",
+    "format_whitelist": "aac,aiff,asf,avi,flac,flv,matroska,mov,mp3,mpeg,mpegts,ogg,w64,wav",
 }
-_SEEK_PAST_SECONDS = 8  # for a shorter way, decoding on is cheaper than going back to a key frame
+# Over a shorter way, decoding on is cheaper than going back to a key frame.
+_SEEK_PAST_SECONDS = 8
+# An audio decoder needs some sound before the part that is wanted.
+_RUN_UP_SECONDS = 1
+_LONG_CLIP_SECONDS = 60
+_SILENT_RANGE = 2e-4
+_SHORTEST_GAP = SAMPLE_RATE // 10
+_SURROUND_CHANNELS = (6, 8)
 
 
 class MediaError(ValueError):
@@ -32,7 +39,9 @@ class MediaError(ValueError):
 
 
 def check_file(path: Path) -> None:
-    if not os.path.isfile(path):  # noqa: PTH113 (`Path.is_file` raises for a name that is too long)
+    """Raise a `MediaError` unless there is a file with some content."""
+    # `Path.is_file` would raise an error for a name that is too long.
+    if not os.path.isfile(path):  # noqa: PTH113
         raise MediaError("file not found")
     if not path.stat().st_size:
         raise MediaError("empty file")
@@ -52,8 +61,11 @@ def open_file(path: Path) -> Iterator[Any]:
 
 
 def mix(block: np.ndarray) -> np.ndarray:
-    """(samples, channels) to mono. Surround sound has its speech in the centre, which a plain mean would fade."""
-    return block[:, 2] + block[:, :2].mean(axis=1) if block.shape[1] in (6, 8) else block.mean(axis=1)
+    """Mix (samples, channels) down to (samples,)."""
+    if block.shape[1] in _SURROUND_CHANNELS:
+        # Surround sound has its speech in the centre channel, which a plain mean would fade.
+        return block[:, 2] + block[:, :2].mean(axis=1)
+    return block.mean(axis=1)
 
 
 class Clip:
@@ -67,11 +79,12 @@ class Clip:
 
     @cached_property
     def seconds(self) -> float:
+        """The clip's length, by the file's header."""
         check_file(self.path)
         return min(self.end, _duration(self.path)) - self.start
 
     def sound(self, channel: int | None = None) -> np.ndarray:
-        """The clip as 16 kHz mono samples."""
+        """Return the clip as 16 kHz samples, (samples,), of one channel or by default of their mix."""
         self._check_length()
         pieces, count = [], 0
         for block in self.blocks():
@@ -79,11 +92,12 @@ class Clip:
                 raise MediaError(f"no channel {channel}")
             pieces.append(mix(block) if channel is None else block[:, channel])
             count += len(block)
-            self._check_length(count / SAMPLE_RATE)  # headers can understate
+            # A header can understate the length.
+            self._check_length(count / SAMPLE_RATE)
         if not pieces:
             raise MediaError("no readable sound")
         samples = np.nan_to_num(np.concatenate(pieces), posinf=0, neginf=0)
-        if np.ptp(samples) < 2e-4:
+        if np.ptp(samples) < _SILENT_RANGE:
             raise MediaError("silent")
         return samples
 
@@ -92,9 +106,9 @@ class Clip:
         with open_file(self.path) as container:
             if not container.streams.audio:
                 raise MediaError("no audio track")
-            stream, origin = container.streams.audio[0], _origin(container)
-            if self.start > 1:  # a decoder needs a run-up
-                container.seek(int((origin + self.start - 1) / stream.time_base), stream=stream)
+            stream, origin = container.streams.audio[0], start_time(container)
+            if self.start > _RUN_UP_SECONDS:
+                container.seek(int((origin + self.start - _RUN_UP_SECONDS) / stream.time_base), stream=stream)
             resampler = av.AudioResampler("flt", rate=SAMPLE_RATE)
             first = round(self.start * SAMPLE_RATE)
             # Codecs pad their last frame, so an `end` at the file's end must mean the same as none.
@@ -104,41 +118,39 @@ class Clip:
             for frame in _resampled(self._decode(container, stream), resampler):
                 block = frame.to_ndarray().reshape(frame.samples, -1)
                 stated = round(((frame.time or 0) - origin) * SAMPLE_RATE)
-                position = min(stated, first) if position is None else position
+                if position is None:
+                    position = min(stated, first)
                 # A late start or a dropout is silence, so that times match the pictures and subtitles.
-                if stated - position > SAMPLE_RATE // 10:
-                    for gap in range(max(position, first), min(stated, last), SAMPLE_RATE):
-                        yield np.zeros((min(SAMPLE_RATE, min(stated, last) - gap), block.shape[1]), np.float32)
+                if stated - position > _SHORTEST_GAP:
+                    yield from _silence(min(stated, last) - max(position, first), block.shape[1])
                     position = stated
-                if len(wanted := block[max(first - position, 0) : max(last - position, 0)]):
+                wanted = block[max(first - position, 0) : max(last - position, 0)]
+                if len(wanted):
                     yield wanted
                 position += len(block)
                 if position >= last:
                     return
 
     def pictures(self, fps: float, most: int) -> Iterator[np.ndarray]:
-        """Yield upright RGB pictures, (height, width, 3), at evenly spaced times over the whole clip."""
+        """Yield upright RGB pictures, (height, width, 3), at evenly spaced times over the whole clip.
+
+        Args:
+            fps: Pictures per second.
+            most: The most pictures to take. A longer clip is sampled more thinly.
+        """
         self._check_length()
         count = min(math.ceil(self.seconds * fps), most)
         with open_file(self.path) as container:
-            cover = av.stream.Disposition.attached_pic
-            stream = next((stream for stream in container.streams.video if not stream.disposition & cover), None)
-            if stream is None:
-                raise MediaError("no video track")
-            if stream.codec_context is None:
-                raise MediaError("unknown video codec")
-            if stream.width * stream.height > MAX_PIXELS:
-                raise MediaError("video larger than 8K")
-            stream.thread_type = "AUTO"
-            stream.codec_context.skip_frame = "NONREF"  # frames that no other depends on; a neighbour stands in
-            stream.codec_context.options = {"max_pixels": str(2 * MAX_PIXELS)}
+            stream = _video_stream(container)
             reformatter = av.video.reformatter.VideoReformatter()
-            frames = (frame for frame in self._decode(container, stream) if frame.time is not None)
-            shown, coming, reached = None, None, _origin(container)
-            for time in reached + self.start + (np.arange(count) + 0.5) * self.seconds / count:
+            frames = self._timed_frames(container, stream)
+            reached = start_time(container)
+            times = reached + self.start + (np.arange(count) + 0.5) * self.seconds / count
+            shown = coming = None
+            for time in times:
                 if time - reached > _SEEK_PAST_SECONDS:
                     container.seek(int(time / stream.time_base), stream=stream)
-                    frames = (frame for frame in self._decode(container, stream) if frame.time is not None)
+                    frames = self._timed_frames(container, stream)
                     coming = None
                 coming = coming or next(frames, None)
                 while coming is not None and (shown is None or coming.time <= time):
@@ -146,11 +158,10 @@ class Clip:
                 if shown is None:
                     raise MediaError("no readable picture")
                 reached = time
-                width = shown.width * float(stream.sample_aspect_ratio or 1)
-                scale = min(1, PICTURE_SIDE / max(width, shown.height))
-                size = max(round(width * scale), 2), max(round(shown.height * scale), 2)
-                picture = reformatter.reformat(shown, *size, "rgb24", interpolation="AREA").to_ndarray()
-                yield np.rot90(picture, round(shown.rotation / 90))
+                yield _upright_picture(shown, stream, reformatter)
+
+    def _timed_frames(self, container: Any, stream: Any) -> Iterator[Any]:
+        return (frame for frame in self._decode(container, stream) if frame.time is not None)
 
     def _decode(self, container: Any, stream: Any) -> Iterator[Any]:
         for packet in container.demux(stream):
@@ -165,7 +176,7 @@ class Clip:
             raise MediaError("zero-length clip")
         if seconds > MAX_CLIP_SECONDS:
             raise MediaError(f"clip longer than {MAX_CLIP_SECONDS // 60} minutes")
-        if seconds > 60:
+        if seconds > _LONG_CLIP_SECONDS:
             self.notes.add("long clip")
 
 
@@ -175,12 +186,53 @@ def _duration(path: Path) -> float:
         # Browsers record without stating a duration, and that of bare MP3 or AAC may be a guess from the bit rate.
         if container.duration is not None and container.format.name not in ("aac", "mp3"):
             return container.duration / av.time_base
-        ends = ((p.pts + (p.duration or 0)) * p.time_base for p in container.demux() if p.pts is not None)
-        return float(max(ends, default=0)) - _origin(container)
+        ends = (packet_end(packet) for packet in container.demux() if packet.pts is not None)
+        return max(ends, default=0.0) - start_time(container)
 
 
-def _origin(container: Any) -> float:
+def packet_end(packet: Any) -> float:
+    """Return the time stamp, in seconds, at which a packet ends."""
+    return float((packet.pts + (packet.duration or 0)) * packet.time_base)
+
+
+def start_time(container: Any) -> float:
+    """Return the time stamp, in seconds, from which a file's times are counted."""
     return (container.start_time or 0) / av.time_base
+
+
+def is_cover(stream: Any) -> bool:
+    """Whether a video stream is only a still, such as an album's cover."""
+    return bool(stream.disposition & av.stream.Disposition.attached_pic)
+
+
+def _video_stream(container: Any) -> Any:
+    """Return the first video track, set up for sampling."""
+    stream = next((stream for stream in container.streams.video if not is_cover(stream)), None)
+    if stream is None:
+        raise MediaError("no video track")
+    if stream.codec_context is None:
+        raise MediaError("unknown video codec")
+    if stream.width * stream.height > MAX_PIXELS:
+        raise MediaError("video larger than 8K")
+    stream.thread_type = "AUTO"
+    # Frames that no other depends on are skipped, and a neighbour stands in for them.
+    stream.codec_context.skip_frame = "NONREF"
+    stream.codec_context.options = {"max_pixels": str(2 * MAX_PIXELS)}
+    return stream
+
+
+def _upright_picture(frame: Any, stream: Any, reformatter: Any) -> np.ndarray:
+    """Return a frame with square pixels, and with no side longer than `PICTURE_SIDE`."""
+    width = frame.width * float(stream.sample_aspect_ratio or 1)
+    scale = min(1, PICTURE_SIDE / max(width, frame.height))
+    size = max(round(width * scale), 2), max(round(frame.height * scale), 2)
+    picture = reformatter.reformat(frame, *size, "rgb24", interpolation="AREA").to_ndarray()
+    return np.rot90(picture, round(frame.rotation / 90))
+
+
+def _silence(samples: int, channels: int) -> Iterator[np.ndarray]:
+    for start in range(0, samples, SAMPLE_RATE):
+        yield np.zeros((min(SAMPLE_RATE, samples - start), channels), np.float32)
 
 
 def _resampled(frames: Iterable[Any], resampler: Any) -> Iterator[Any]:

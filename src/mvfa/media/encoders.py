@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
@@ -13,23 +13,34 @@ from torch import nn
 from transformers import AutoFeatureExtractor, AutoImageProcessor, AutoModel, AutoModelForSpeechSeq2Seq, AutoProcessor
 
 from mvfa.hardware import fastest_dtype
+from mvfa.hub_errors import hub_failure
 from mvfa.media.decoding import SAMPLE_RATE
 from mvfa.media.recipe import FeatureRecipe
+from mvfa.sequences import batches
 
-WINDOW = 30 * SAMPLE_RATE  # the most that Whisper takes at once; it bounds the other encoders' attention too
+# Whisper takes at most this many samples at once. The same window bounds the other encoders' attention.
+WINDOW = 30 * SAMPLE_RATE
+# The convolutions of wav2vec2 need 25 ms, and Whisper's need a multiple of 20 ms.
+_FEWEST_SAMPLES = 640
+
+_SAMPLES_PER_BATCH = WINDOW // 2
+_CROPS_PER_BATCH = 16
+_PASSAGES_PER_BATCH = 4
 
 
 def feature_dtype(device: torch.device) -> torch.dtype:
-    """Only a CPU gives up precision for speed."""
+    """Return the dtype that the encoders run in. Only a CPU gives up precision for speed."""
     return fastest_dtype("cpu") if device.type == "cpu" else torch.float32
 
 
 def _load(auto_class: Any, name: str, revision: str | None, device: torch.device) -> Any:
-    return auto_class.from_pretrained(name, revision=revision, dtype=feature_dtype(device), trust_remote_code=False)
-
-
-def _batches(items: Sequence[Any], size: int) -> Iterator[list[Any]]:
-    return (list(items[start : start + size]) for start in range(0, len(items), size))
+    try:
+        # On a GPU, transformers would otherwise download kernels, which are unpinned code and fail offline.
+        return auto_class.from_pretrained(
+            name, revision=revision, dtype=feature_dtype(device), trust_remote_code=False, use_kernels=False
+        )
+    except OSError as error:
+        raise ValueError(f"{name!r} cannot be loaded: {hub_failure(error)}") from error
 
 
 def _checked(features: torch.Tensor, model: Any) -> np.ndarray:
@@ -45,9 +56,8 @@ class AudioEncoder:
         name, revision = recipe.audio_encoder, recipe.audio_revision
         model = _load(AutoModel, name, revision, device)
         self.is_whisper = model.config.model_type == "whisper"
-        if not self.is_whisper and not (
-            model.main_input_name == "input_values" and hasattr(model, "feature_projection")
-        ):
+        is_like_wav2vec2 = model.main_input_name == "input_values" and hasattr(model, "feature_projection")
+        if not self.is_whisper and not is_like_wav2vec2:
             raise ValueError(f"The audio_encoder {name} is neither a Whisper nor a wav2vec2-like model.")
         encoder, depth = model.encoder, len(model.encoder.layers)
         layer = recipe.audio_layer or math.ceil(depth / 2)
@@ -55,13 +65,17 @@ class AudioEncoder:
             raise ValueError(f"audio_layer is {layer}, but {name} has {depth} blocks.")
         encoder.layers = encoder.layers[:layer]
         if self.is_whisper:
-            encoder.layer_norm = nn.Identity()  # it is fitted to the last block
+            # The final norm is fitted to the last block.
+            encoder.layer_norm = nn.Identity()
         self.model = (encoder if self.is_whisper else model).to(device)
         self.preprocess = AutoFeatureExtractor.from_pretrained(name, revision=revision, trust_remote_code=False)
         self.frame = recipe.audio_frame_ms * SAMPLE_RATE // 1000
 
     def __call__(self, sounds: Sequence[np.ndarray]) -> list[np.ndarray]:
-        """Give (frames, width) for each sound. Only windows of one length share a batch, so none pads another."""
+        """Return (frames, width) for each sound of shape (samples,).
+
+        Only windows of one length share a batch, so that a clip's features do not depend on the other clips.
+        """
         step = WINDOW // self.frame * self.frame
         windows = [[sound[start : start + step] for start in range(0, len(sound), step)] for sound in sounds]
         by_frames = defaultdict(list)
@@ -69,7 +83,8 @@ class AudioEncoder:
             for index, piece in enumerate(pieces):
                 by_frames[math.ceil(len(piece) / self.frame)].append((clip, index))
         for frames, places in by_frames.items():
-            for batch in _batches(places, max(1, WINDOW // 2 // (frames * self.frame))):
+            batch_size = max(1, _SAMPLES_PER_BATCH // (frames * self.frame))
+            for batch in batches(places, batch_size):
                 encoded = self._encode([windows[clip][index] for clip, index in batch], frames)
                 for (clip, index), features in zip(batch, encoded, strict=True):
                     windows[clip][index] = features
@@ -77,13 +92,15 @@ class AudioEncoder:
 
     @torch.inference_mode()
     def _encode(self, windows: list[np.ndarray], frames: int) -> np.ndarray:
-        length = max(frames * self.frame, 640)  # the convolutions need 25 ms
+        length = max(frames * self.frame, _FEWEST_SAMPLES)
         inputs = self.preprocess(
             windows, sampling_rate=SAMPLE_RATE, padding="max_length", max_length=length, return_tensors="pt"
         )[self.model.main_input_name]
         if self.is_whisper:
             # Told that its window is this long, the stock encoder runs without the padding to 30 s.
-            self.model.config.max_source_positions = self.model.embed_positions.num_embeddings = inputs.shape[-1] // 2
+            positions = inputs.shape[-1] // 2
+            self.model.config.max_source_positions = positions
+            self.model.embed_positions.num_embeddings = positions
         states = self.model(inputs.to(self.model.device, self.model.dtype)).last_hidden_state.float()
         return _checked(torch.stack([part.mean(1) for part in _frames_of(states, frames)], dim=1), self.model)
 
@@ -100,7 +117,8 @@ class FaceEncoder:
     def __init__(self, recipe: FeatureRecipe, device: torch.device) -> None:
         name, revision = recipe.video_encoder, recipe.video_revision
         model = _load(AutoModel, name, revision, device)
-        self.model = getattr(model, "vision_model", model).to(device)  # CLIP and its kin have a text tower too
+        # CLIP and its kin have a text tower too.
+        self.model = getattr(model, "vision_model", model).to(device)
         if not hasattr(self.model.config, "num_channels"):
             raise ValueError(f"The video_encoder {name} is not an image encoder.")
         self.preprocess = AutoImageProcessor.from_pretrained(name, revision=revision, trust_remote_code=False)
@@ -108,9 +126,9 @@ class FaceEncoder:
         self.options = {"interpolate_pos_encoding": True} if resizable else {}
 
     def __call__(self, clips: Sequence[Sequence[np.ndarray | None]]) -> list[np.ndarray]:
-        """Give (frames, width) for each clip's crops, with NaN for a frame that has no face."""
+        """Return (frames, width) for each clip's crops, (side, side, 3). A frame without a face is NaN."""
         crops = [crop for clip in clips for crop in clip if crop is not None]
-        features = np.concatenate([self._encode(batch) for batch in _batches(crops, 16)])
+        features = np.concatenate([self._encode(list(batch)) for batch in batches(crops, _CROPS_PER_BATCH)])
         rows, missing = iter(features), np.full_like(features[0], np.nan)
         return [np.stack([missing if crop is None else next(rows) for crop in clip]) for clip in clips]
 
@@ -135,10 +153,11 @@ class Transcriber:
         self.options = {"task": "transcribe", "language": recipe.language} if multilingual else {}
 
     def __call__(self, clips: Sequence[Sequence[np.ndarray]]) -> list[str]:
-        """Give the text of each clip, which comes as passages of at most 30 s."""
+        """Return the text of each clip, which comes as passages of at most 30 s."""
         passages = [passage for clip in clips for passage in clip]
-        texts = (text for batch in _batches(passages, 4) for text in self._transcribe(batch))
-        return [" ".join(" ".join(islice(texts, len(clip))).split()) for clip in clips]
+        texts = (text for batch in batches(passages, _PASSAGES_PER_BATCH) for text in self._transcribe(list(batch)))
+        transcripts = [" ".join(islice(texts, len(clip))) for clip in clips]
+        return [" ".join(transcript.split()) for transcript in transcripts]
 
     @torch.inference_mode()
     def _transcribe(self, passages: list[np.ndarray]) -> list[str]:

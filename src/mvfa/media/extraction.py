@@ -1,50 +1,31 @@
 """Rows that name media files into rows that hold features."""
 
+import math
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+import time
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from tqdm.auto import tqdm
 
-from mvfa.media.cache import Result, ResultCache, content_hash, hash_of
-from mvfa.media.decoding import SAMPLE_RATE, Clip, MediaError, check_file
-from mvfa.media.encoders import WINDOW, AudioEncoder, FaceEncoder, Transcriber, feature_dtype
-from mvfa.media.faces import follow_face
-from mvfa.media.recipe import FeatureRecipe
-from mvfa.media.speech import speech_chances, speech_spans
+from mvfa.cache import FEATURES, Lease
+from mvfa.digests import file_digest, value_digest
+from mvfa.media.decoding import Clip, MediaError, check_file
+from mvfa.media.lengths import Length
+from mvfa.media.recipe import MODALITIES, FeatureRecipe
+from mvfa.media.results import SUFFIX, Result, collect, read_result, write_result
+from mvfa.media.stages import NO_SPEECH, STAGES, Stage
+from mvfa.processes import ALONE, Processes
 from mvfa.utterance import Utterance
 
-_BATCH_SECONDS = 120  # of media held decoded, which is also the most work that a kill can lose
-
-
-def _read_sound(clip: Clip, channel: int | None, recipe: FeatureRecipe) -> np.ndarray:
-    return clip.sound(channel)
-
-
-def _read_face(clip: Clip, face: int | None, recipe: FeatureRecipe) -> list[np.ndarray | None]:
-    crops, notes = follow_face(clip.pictures(recipe.video_fps, recipe.video_max_frames), recipe.face_size, face)
-    clip.notes.update(notes)
-    return crops
-
-
-def _read_speech(clip: Clip, channel: int | None, recipe: FeatureRecipe) -> list[np.ndarray]:
-    sound = clip.sound(channel)
-    if not (spans := speech_spans(speech_chances([sound]))):  # Whisper makes up words for noise
-        raise MediaError("no speech")
-    if len(sound) <= WINDOW:
-        return [sound]
-    return [sound[round(start * SAMPLE_RATE) : round(end * SAMPLE_RATE)] for start, end in spans]
-
-
-_STAGES: dict[str, tuple[Callable[[Clip, int | None, FeatureRecipe], Any], type]] = {
-    "audio": (_read_sound, AudioEncoder),
-    "video": (_read_face, FaceEncoder),
-    "text": (_read_speech, Transcriber),
-}
+# This much media is held decoded at a time, which is also the most work that a kill can lose.
+_BATCH_SECONDS = 120
+# Trimming looks at every file of the cache, which a server should not do for each request.
+_SECONDS_BETWEEN_TRIMS = 60
+_QUIET_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -52,19 +33,9 @@ class _Request:
     """What decides a result besides the recipe. `part` is the channel or the face."""
 
     path: str
-    start: float | None
-    end: float | None
-    part: int | None
-
-
-def _request(row: Utterance, modality: str) -> _Request | None:
-    """What to read for a modality, or `None` if the row has it already or names no file for it."""
-    if modality == "video":
-        path, part = row.media.get("video"), row.face
-    else:
-        path, part = row.media.get("audio") or row.media.get("video"), row.channel
-    has_it = row.text.strip() if modality == "text" else modality in row.streams
-    return _Request(path, row.start, row.end, part) if path and not has_it else None
+    start: float | None = None
+    end: float | None = None
+    part: int | None = None
 
 
 class Extractor:
@@ -72,8 +43,9 @@ class Extractor:
 
     Args:
         recipe: The encoders and their settings.
-        cache_dir: Where results are kept. By default `mvfa/media/features` in the Hugging Face assets cache.
+        cache_dir: Where results are kept, with no cap on their size. By default they go to mvfa's feature cache.
         device: Where the encoders run. By default a CUDA GPU if there is one.
+        processes: Those that share the clips. Each must be given the same rows, and gets all the results.
 
     Example:
         >>> row = Utterance(id="1", media={"video": "/data/hello.mp4"})
@@ -86,78 +58,178 @@ class Extractor:
         recipe: FeatureRecipe,
         cache_dir: str | os.PathLike[str] | None = None,
         device: str | torch.device | None = None,
+        processes: Processes = ALONE,
     ) -> None:
         self.recipe = recipe
-        self.cache = ResultCache(cache_dir)
+        self.cache_dir = cache_dir or None
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-        self._pinned: dict[str, FeatureRecipe] = {}
-        self._encoders: dict[str, Any] = {}
+        self.processes = processes
+        self._stages: dict[str, Stage] = {}
+        self._last_trim = -math.inf
 
     def __call__(self, rows: Sequence[Utterance], modalities: Collection[str]) -> list[Utterance]:
-        """Give the same rows with these modalities filled in from their media, and any fault in their `notes`."""
+        """Return the same rows with these modalities filled in from their media, and any fault in their `notes`.
+
+        Features have the shape (frames, width), and may be read-only. A modality that a row has already is kept.
+        """
         for row in rows:
-            if other := [name for name in row.media if name in modalities and name not in ("audio", "video")]:
-                raise ValueError(f"{row.origin or row.id}: {other[0]} names a media file; only audio and video can.")
+            for name in row.media:
+                if name in modalities and name not in ("audio", "video"):
+                    raise ValueError(f"{row.origin or row.id}: {name} names a media file; only audio and video can.")
+
+        requests = {name: _requests(rows, name) for name in MODALITIES if name in modalities}
+        paths = [request.path for by_row in requests.values() for request in by_row.values()]
+        lengths = self._lengths(paths)
         found: list[dict[str, Result]] = [{} for _ in rows]
-        for modality in filter(modalities.__contains__, _STAGES):
-            wanted = {index: request for index, row in enumerate(rows) if (request := _request(row, modality))}
-            results = self._extract(modality, list(dict.fromkeys(wanted.values()))) if wanted else {}
-            for index, request in wanted.items():
+        for modality, by_row in requests.items():
+            results = self._results_within(lengths, modality, list(by_row.values()))
+            for index, request in by_row.items():
                 found[index][modality] = results[request]
+
         extracted = [_filled(row, results) if row.media else row for row, results in zip(rows, found, strict=True)]
-        tried = [(row, results) for row, results in zip(extracted, found, strict=True) if results]
-        if len(tried) > 1 and all(result.value is None for _, results in tried for result in results.values()):
-            causes = "; ".join(f"{row.origin or row.id}: {', '.join(row.notes)}" for row, _ in tried[:3])
-            raise ValueError(f"None of the {len(tried)} clips could be used. {causes}")
+        _check_any_usable(extracted, found)
         return extracted
 
-    def _extract(self, modality: str, requests: list[_Request]) -> dict[_Request, Result]:
-        if modality not in self._pinned:
-            self._pinned[modality] = self.recipe.pinned([modality])
-        settings = self._pinned[modality].settings(modality), str(feature_dtype(self.device))
-        results, keys = {}, {}
-        for request in requests:
-            try:
-                check_file(Path(request.path))
-                span = [None if time is None else float(time) for time in (request.start, request.end)]
-                key = hash_of(content_hash(Path(request.path)), span, str(request.part), settings)
-            except (MediaError, OSError) as error:
-                results[request] = Result(None, (getattr(error, "strerror", None) or str(error),))
-                continue
-            if cached := self.cache.get(key):
-                results[request] = cached
-            else:
-                keys[request] = key
-        for request, result in self._compute(modality, list(keys)):
-            results[request] = result
-            if not isinstance(result, _Unreadable):
-                self.cache.put(keys[request], result)
+    def has_speech(self, rows: Sequence[Utterance]) -> list[bool | None]:
+        """Return for each row whether its clip holds speech, or `None` if its audio would not come from a clip."""
+        requests = _requests(rows, "audio")
+        results = self._results("speech", list(requests.values()))
+        answers: list[bool | None] = [None] * len(rows)
+        for index, request in requests.items():
+            value = results[request].value
+            if value is not None:
+                answers[index] = bool(value[0])
+        return answers
+
+    def _lengths(self, paths: Sequence[str]) -> dict[str, Length]:
+        """Return the length of each file that can be opened."""
+        results = self._results("length", [_Request(path) for path in paths])
+        return {
+            request.path: Length(*result.value.tolist())
+            for request, result in results.items()
+            if isinstance(result.value, np.ndarray)
+        }
+
+    def _results_within(
+        self, lengths: Mapping[str, Length], name: str, requests: Sequence[_Request]
+    ) -> dict[_Request, Result]:
+        """Return a stage's results, with a note on each clip that reaches past the end of its file."""
+        held = [each for each in requests if each.path not in lengths or lengths[each.path].holds(each.start)]
+        results = self._results(name, held)
+        for request in dict.fromkeys(requests):
+            if request.path in lengths:
+                result = results.get(request, Result(None))
+                notes = lengths[request.path].notes(request.start, request.end)
+                results[request] = replace(result, notes=(*notes, *result.notes))
         return results
 
-    def _compute(self, modality: str, requests: list[_Request]) -> Iterator[tuple[_Request, Result]]:
-        (read, encoder_class), recipe = _STAGES[modality], self._pinned[modality]
-        batch, seconds = [], 0.0
-        for request in tqdm(requests, desc=f"Extracting {modality}", unit="clip", disable=len(requests) < 2):
+    def _results(self, name: str, requests: Sequence[_Request]) -> dict[_Request, Result]:
+        """Return a stage's result for each request, from the cache where it has one."""
+        if not requests:
+            return {}
+        if name not in self._stages:
+            self._stages[name] = STAGES[name](self.recipe, self.device)
+        stage = self._stages[name]
+        requests = list(dict.fromkeys(requests))
+        with FEATURES.lease(self.cache_dir) as lease:
+            if self.processes.count > 1:
+                # The processes exchange their results through the cache. Any that do not share a disk make their own.
+                for _ in self._cached_or_computed(stage, self.processes.share(requests), lease):
+                    pass
+                self.processes.wait()
+            results = collect(self._cached_or_computed(stage, requests, lease), lease.folder)
+            # No lease may end while another process has yet to read what it holds.
+            self.processes.wait()
+        return results
+
+    def _cached_or_computed(
+        self, stage: Stage, requests: Sequence[_Request], lease: Lease
+    ) -> Iterator[tuple[_Request, Result]]:
+        keys = {}
+        settings = stage.settings
+        for request in requests:
+            try:
+                keys[request] = _key(request, settings)
+            except MediaError as error:
+                yield request, Result(None, (str(error),))
+            except OSError as error:
+                yield request, Result(None, (error.strerror or str(error),))
+
+        missing = []
+        for request, path in zip(keys, lease.paths(keys.values(), SUFFIX), strict=True):
+            cached = read_result(path)
+            if cached is None:
+                missing.append(request)
+            else:
+                yield request, cached
+
+        for request, result in self._compute(stage, missing):
+            if not isinstance(result, _Unreadable):
+                with lease.writing(keys[request], SUFFIX) as path:
+                    write_result(result, path)
+            yield request, result
+        if missing and (len(missing) > 1 or time.monotonic() - self._last_trim > _SECONDS_BETWEEN_TRIMS):
+            lease.trim()
+            self._last_trim = time.monotonic()
+
+    def _compute(self, stage: Stage, requests: Sequence[_Request]) -> Iterator[tuple[_Request, Result]]:
+        is_quiet = len(requests) < 2 or not self.processes.is_main
+        batch: list[tuple[_Request, Clip, object]] = []
+        seconds = 0.0
+        for request in tqdm(requests, desc=stage.title, unit="clip", disable=is_quiet, delay=_QUIET_SECONDS):
             clip = Clip(request.path, request.start, request.end)
             try:
-                batch.append((request, clip, read(clip, request.part, recipe)))
+                inputs = stage.read(clip, request.part)
                 seconds += max(clip.seconds, 1)
             except MediaError as error:
-                yield request, (_Unreadable if error.__cause__ else Result)(None, (str(error),))
-            if batch and (seconds >= _BATCH_SECONDS or request is requests[-1]):
-                if modality not in self._encoders:
-                    self._encoders[modality] = encoder_class(recipe, self.device)
-                values = self._encoders[modality]([inputs for _, _, inputs in batch])
-                for (done, clip, _), value in zip(batch, values, strict=True):
-                    yield done, Result(value, tuple(sorted(clip.notes))) if len(value) else Result(None, ("no speech",))
+                kind = _Unreadable if error.__cause__ else Result
+                yield request, kind(None, (str(error),))
+                continue
+            batch.append((request, clip, inputs))
+            if seconds >= _BATCH_SECONDS:
+                yield from _encoded(stage, batch)
                 batch, seconds = [], 0.0
+        if batch:
+            yield from _encoded(stage, batch)
 
 
 class _Unreadable(Result):
     """A failure that may pass, such as a dropped network share, and so is never cached."""
 
 
-def _filled(row: Utterance, results: dict[str, Result]) -> Utterance:
+def _requests(rows: Sequence[Utterance], modality: str) -> dict[int, _Request]:
+    """Return what to read for a modality, by the position of each row that lacks it and names a file for it."""
+    requests = {}
+    for index, row in enumerate(rows):
+        if modality == "video":
+            path, part = row.media.get("video"), row.face
+        else:
+            path, part = row.media.get("audio") or row.media.get("video"), row.channel
+        has_it = bool(row.text.strip()) if modality == "text" else modality in row.streams
+        if path and not has_it:
+            requests[index] = _Request(path, row.start, row.end, part)
+    return requests
+
+
+def _key(request: _Request, settings: object) -> str:
+    """Return a result's key in the cache. Users' caches stay valid only while this stays the same."""
+    path = Path(request.path)
+    check_file(path)
+    span = [None if seconds is None else float(seconds) for seconds in (request.start, request.end)]
+    return value_digest(file_digest(path), span, str(request.part), settings)
+
+
+def _encoded(stage: Stage, batch: Sequence[tuple[_Request, Clip, object]]) -> Iterator[tuple[_Request, Result]]:
+    values = stage.encode([inputs for _, _, inputs in batch])
+    for (request, clip, _), value in zip(batch, values, strict=True):
+        if len(value):
+            yield request, Result(value, tuple(sorted(clip.notes)))
+        else:
+            # Only a transcript can be empty.
+            yield request, Result(None, (NO_SPEECH,))
+
+
+def _filled(row: Utterance, results: Mapping[str, Result]) -> Utterance:
     text, streams, notes = row.text, dict(row.streams), list(row.notes)
     for modality, result in results.items():
         if isinstance(result.value, str):
@@ -167,3 +239,12 @@ def _filled(row: Utterance, results: dict[str, Result]) -> Utterance:
             streams[modality] = result.value
         notes.extend(result.notes)
     return replace(row, text=text, streams=streams, media={}, notes=tuple(dict.fromkeys(notes)))
+
+
+def _check_any_usable(rows: Sequence[Utterance], found: Sequence[Mapping[str, Result]]) -> None:
+    """Raise an error if several clips were tried and none gave anything, since that is rarely the clips' fault."""
+    tried = [row for row, results in zip(rows, found, strict=True) if results]
+    all_failed = all(result.value is None for results in found for result in results.values())
+    if len(tried) > 1 and all_failed:
+        causes = "; ".join(f"{row.origin or row.id}: {', '.join(row.notes)}" for row in tried[:3])
+        raise ValueError(f"None of the {len(tried)} clips could be used. {causes}")

@@ -14,7 +14,13 @@ from mvfa.media.requirements import Image, dlib
 # The detector finds faces from about 70 pixels up, so a picture is searched at these sizes until one shows.
 _SEARCH_SIDES = (640, 1280)
 _MIN_SCORE = 0.1
-_MARGIN = 1.4  # the detector's box ends at the brows and the lower lip
+# The detector's box ends at the brows and the lower lip, so a crop is wider, and higher by a twentieth of the face.
+_MARGIN = 1.4
+_RAISE_DIVISOR = 20
+# A face continues a track if it is within this many face widths of the last sighting.
+_SAME_PERSON_DISTANCE = 1.2
+# A track that is this many times shorter than the longest is a passer-by or a false alarm.
+_PASSING = 4
 
 
 @dataclass(frozen=True)
@@ -31,7 +37,8 @@ class Face:
         return math.dist((self.x, self.y, self.width), (other.x, other.y, other.width)) / max(self.width, other.width)
 
 
-Track = dict[int, Face]  # one person's sightings, by frame
+# A track holds one person's sightings, by frame.
+Track = dict[int, Face]
 
 
 @cache
@@ -40,18 +47,26 @@ def _detector() -> Any:
 
 
 def find_faces(picture: np.ndarray, size: int, thorough: bool = False) -> list[Face]:
-    """Detect the faces of an RGB picture. `thorough` looks for small ones even if there is a large one."""
+    """Detect the faces of a picture.
+
+    Args:
+        picture: RGB, (height, width, 3).
+        size: The side of each crop in pixels.
+        thorough: Whether to look for small faces even if there is a large one.
+    """
     image = Image.fromarray(picture)
     grey = image.convert("L")
     faces = []
-    for side in _SEARCH_SIDES[-1:] if thorough else _SEARCH_SIDES:
+    sides = _SEARCH_SIDES[-1:] if thorough else _SEARCH_SIDES
+    for side in sides:
         scale = side / max(image.size)
         searched = grey.resize(
             (math.ceil(image.width * scale), math.ceil(image.height * scale)), Image.Resampling.BILINEAR
         )
         for box in _detector().run(np.array(searched), 0, _MIN_SCORE)[0]:
             x, y, width = box.dcenter().x / scale, box.dcenter().y / scale, box.width() / scale
-            reach, middle = width * _MARGIN / 2, y - width / 20
+            reach = width * _MARGIN / 2
+            middle = y - width / _RAISE_DIVISOR
             crop = image.crop((x - reach, middle - reach, x + reach, middle + reach)).resize((size, size))
             faces.append(Face(x, y, width, np.array(crop)))
         if faces:
@@ -62,9 +77,15 @@ def find_faces(picture: np.ndarray, size: int, thorough: bool = False) -> list[F
 def follow_face(
     pictures: Iterable[np.ndarray], size: int, choice: int | None = None
 ) -> tuple[list[np.ndarray | None], list[str]]:
-    """Give one person's crop in each picture, `None` where they are not seen, and notes for the row's status.
+    """Follow one person through a clip.
 
-    `choice` counts people from 0 at the left. Without it, the face that is largest for longest is taken.
+    Args:
+        pictures: RGB, each (height, width, 3).
+        size: The side of each crop in pixels.
+        choice: Counts people from 0 at the left. Without it, the face that is largest for longest is taken.
+
+    Returns:
+        The crop in each picture, (size, size, 3) or `None` where the person is not seen, and notes for the status.
     """
     tracks: list[Track] = []
     count = 0
@@ -73,7 +94,7 @@ def follow_face(
     if not tracks:
         raise MediaError("no face")
     longest = max(map(len, tracks))
-    people = [track for track in tracks if len(track) * 4 >= longest]  # not passers-by and false alarms
+    people = [track for track in tracks if len(track) * _PASSING >= longest]
     people.sort(key=lambda track: sum(face.x for face in track.values()) / len(track))
     if choice is None:
         choice = int(np.argmax([sum(face.width for face in track.values()) for track in people]))
@@ -88,9 +109,15 @@ def follow_face(
 
 def _extend(tracks: list[Track], frame: int, faces: list[Face]) -> None:
     """Give each face to the track last seen nearest to it, closest pairs first, or else start a track."""
-    pairs = [(face.distance(track[max(track)]), f, t) for f, face in enumerate(faces) for t, track in enumerate(tracks)]
+    last_seen = [track[max(track)] for track in tracks]
+    pairs = [
+        (face.distance(sighting), face_index, track_index)
+        for face_index, face in enumerate(faces)
+        for track_index, sighting in enumerate(last_seen)
+    ]
     unclaimed = dict(enumerate(faces))
-    for distance, f, t in sorted(pairs):
-        if distance < 1.2 and f in unclaimed and frame not in tracks[t]:
-            tracks[t][frame] = unclaimed.pop(f)
+    for distance, face_index, track_index in sorted(pairs):
+        track = tracks[track_index]
+        if distance < _SAME_PERSON_DISTANCE and face_index in unclaimed and frame not in track:
+            track[frame] = unclaimed.pop(face_index)
     tracks.extend({frame: face} for face in unclaimed.values())

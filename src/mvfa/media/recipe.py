@@ -1,49 +1,61 @@
-"""The settings that turn media into features, stored with a model so that prediction repeats what training did."""
+"""The settings that turn media into features, stored with a model so that prediction repeats what training did.
 
-from collections.abc import Collection
-from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
+A model's config holds a stored recipe: a dict with the fields of `FeatureRecipe`, and two facts about its training.
+
+- `modalities` names the streams that were made from media.
+- `speech_only` says whether nearly all training clips held speech. It is absent where that was not checked.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from mvfa.media.cache import content_hash, hash_of
+from mvfa.digests import model_folder_digest
+from mvfa.options import checked, option
 from mvfa.pinning import pin
 
-# Goes up whenever the same settings would give other features. Stored models need their own version's behaviour.
+# This goes up whenever the same settings would give other features. Stored models need their own version's behaviour.
 VERSION = 1
 
-# For each modality: the field that names its model, the field of that model's revision, and its other settings.
-_FIELDS = {
-    "audio": ("audio_encoder", "audio_revision", "audio_layer", "audio_frame_ms"),
-    "video": ("video_encoder", "video_revision", "video_fps", "video_max_frames", "face_size"),
-    "text": ("transcriber", "transcriber_revision", "language"),
+# For each modality, the field that names its model and the field of that model's revision.
+MODEL_FIELDS = {
+    "audio": ("audio_encoder", "audio_revision"),
+    "video": ("video_encoder", "video_revision"),
+    "text": ("transcriber", "transcriber_revision"),
 }
-MODALITIES = tuple(_FIELDS)
+_OTHER_FIELDS = {
+    "audio": ("audio_layer", "audio_frame_ms"),
+    "video": ("video_fps", "video_max_frames", "face_size"),
+    "text": ("language",),
+}
+MODALITIES = tuple(MODEL_FIELDS)
+_FACTS = ("modalities", "speech_only")
+_ENCODER_STEP_MS = 20
 
 
-def _setting(default: Any, help: str) -> Any:
-    return field(default=default, metadata={"help": help})
-
-
-@dataclass(frozen=True)
+@checked
+@dataclass
 class FeatureRecipe:
     """How clips become features. Every value is plain JSON: `FeatureRecipe(**asdict(recipe)) == recipe`."""
 
-    audio_encoder: str = _setting("openai/whisper-small", "Hub id or folder of a Whisper or wav2vec2-like model.")
-    audio_revision: str | None = _setting(None, "Branch, tag or commit of the audio encoder.")
-    audio_layer: int | None = _setting(None, "Audio block to read, from 1. By default, the middle one.")
-    audio_frame_ms: int = _setting(320, "Milliseconds of sound averaged into one frame; a multiple of 20.")
-    video_encoder: str = _setting("facebook/dinov2-small", "Hub id or folder of the image encoder for face crops.")
-    video_revision: str | None = _setting(None, "Branch, tag or commit of the video encoder.")
-    video_fps: float = _setting(2.0, "Video frames sampled per second.")
-    video_max_frames: int = _setting(32, "Most video frames per clip. A longer clip is sampled more thinly.")
-    face_size: int = _setting(112, "Side of a face crop in pixels.")
-    transcriber: str = _setting("openai/whisper-base", "Hub id or folder of the Whisper model for rows without text.")
-    transcriber_revision: str | None = _setting(None, "Branch, tag or commit of the transcriber.")
-    language: str | None = _setting(None, "Language to transcribe, such as en or zh. By default it is detected.")
+    audio_encoder: str = option("openai/whisper-small", "Hub id or folder of a Whisper or wav2vec2-like model.")
+    audio_revision: str | None = option(None, "Branch, tag or commit of the audio encoder.")
+    audio_layer: int | None = option(None, "Audio block to read, from 1. By default, the middle one.", low=1)
+    audio_frame_ms: int = option(
+        320, "Milliseconds of sound averaged into one frame; a multiple of 20.", low=_ENCODER_STEP_MS, high=30_000
+    )
+    video_encoder: str = option("facebook/dinov2-small", "Hub id or folder of the image encoder for face crops.")
+    video_revision: str | None = option(None, "Branch, tag or commit of the video encoder.")
+    video_fps: float = option(2.0, "Video frames sampled per second.", low=0.001)
+    video_max_frames: int = option(32, "Most video frames per clip. A longer clip is sampled more thinly.", low=1)
+    face_size: int = option(112, "Side of a face crop in pixels.", low=1)
+    transcriber: str = option("openai/whisper-base", "Hub id or folder of the Whisper model for rows without text.")
+    transcriber_revision: str | None = option(None, "Branch, tag or commit of the transcriber.")
+    language: str | None = option(None, "Language to transcribe, such as en or zh. By default it is detected.")
     version: int = VERSION
 
     def __new__(cls, *args: Any, version: int = VERSION, **settings: Any) -> "FeatureRecipe":
-        # Checked before `__init__`, which would only object to a newer recipe's unknown fields.
+        # This comes before `__init__`, which would only object to a newer recipe's unknown fields.
         if version > VERSION:
             raise ValueError(
                 f"This feature recipe has version {version}, and this mvfa reads up to {VERSION}: pip install -U mvfa"
@@ -51,23 +63,31 @@ class FeatureRecipe:
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        for name in ("audio_layer", "video_fps", "video_max_frames", "face_size"):
-            if (value := getattr(self, name)) is not None and not value > 0:
-                raise ValueError(f"{name} must be above 0, not {value}.")
-        if self.audio_frame_ms not in range(20, 30_001, 20):
-            raise ValueError(f"audio_frame_ms must be a multiple of 20 from 20 to 30000, not {self.audio_frame_ms}.")
+        if self.audio_frame_ms % _ENCODER_STEP_MS:
+            raise ValueError(f"audio_frame_ms must be a multiple of {_ENCODER_STEP_MS}, not {self.audio_frame_ms}.")
 
     def pinned(self, modalities: Collection[str] = MODALITIES) -> "FeatureRecipe":
-        """Fix the models of these modalities: a Hub model to its commit, a folder to the hash of its files."""
+        """Return a copy with these modalities' models fixed: a Hub model to its commit, a folder to its digest."""
         changes: dict[str, Any] = {}
-        for modality, (model, revision, *_) in _FIELDS.items():
+        for modality, (model, revision) in MODEL_FIELDS.items():
             if modality in modalities:
                 changes[model], changes[revision] = _pin(model, getattr(self, model), getattr(self, revision))
         return replace(self, **changes)
 
     def settings(self, modality: str) -> dict[str, Any]:
-        """The values that decide one modality's result."""
-        return {name: value for name, value in asdict(self).items() if name in (*_FIELDS[modality], "version")}
+        """Return the values that decide one modality's result."""
+        names = (*MODEL_FIELDS[modality], *_OTHER_FIELDS[modality], "version")
+        return {name: value for name, value in asdict(self).items() if name in names}
+
+
+def recipe_settings(stored: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return the fields of `FeatureRecipe` that a stored recipe holds."""
+    return {name: value for name, value in (stored or {}).items() if name not in _FACTS}
+
+
+def extracted_modalities(stored: Mapping[str, Any] | None) -> list[str]:
+    """Return the streams that a stored recipe made from media."""
+    return list((stored or {}).get("modalities", ()))
 
 
 def _pin(setting: str, model: str, revision: str | None) -> tuple[str, str]:
@@ -77,8 +97,7 @@ def _pin(setting: str, model: str, revision: str | None) -> tuple[str, str]:
         raise ValueError(f"The {setting} {error}") from error
     if commit is not None:
         return name, commit
-    files = sorted(file for file in Path(name).glob("[!.]*") if file.suffix in {".bin", ".json", ".safetensors"})
-    current = hash_of([content_hash(file) for file in files])
-    if revision not in (None, current):
+    digest = model_folder_digest(name)
+    if revision not in (None, digest):
         raise ValueError(f"The {setting} in {model} has changed since the recipe was made. Restore it or retrain.")
-    return name, current
+    return name, digest

@@ -8,22 +8,45 @@ from pathlib import Path
 import numpy as np
 
 from mvfa.media.decoding import Clip, MediaError, mix
-from mvfa.media.speech import speech_chances, speech_spans, steps_of
+from mvfa.media.lengths import Length, measure_length
+from mvfa.media.speech import SpeechDetector, speech_spans, steps_of
 from mvfa.media.subtitles import read_subtitles
 from mvfa.media.suffixes import AUDIO_SUFFIXES, MEDIA_SUFFIXES, files_in
 from mvfa.utterance import Utterance
 
 MAX_RECORDING_HOURS = 12
+_MAX_RECORDING_SECONDS = MAX_RECORDING_HOURS * 3600
 _SHORT_SECONDS = 30
-_STRETCH_SECONDS = 10  # of a recording without speech
+_SECONDS_PER_ROW_WITHOUT_SPEECH = 10
+
+# A channel carries the sound alone when it has this many times the other's power.
+_DOMINANCE = 10
+# A step is loud if it is within this factor of the loudest step's power.
+_LOUD_RANGE = 1000
+_FEWEST_STEPS_ALONE = 10
+# Echo is judged over half a second, so that the gaps between its syllables count as echo too.
+_ECHO_STEPS = 15
+
+# The start and end in seconds, and the channel if the recording is a call.
+Span = tuple[float, float, int | None]
 
 
-def read_recordings(path: str | os.PathLike[str], subtitles: str | os.PathLike[str] | None = None) -> list[Utterance]:
+def read_recordings(
+    path: str | os.PathLike[str], subtitles: str | os.PathLike[str] | None = None, encoding: str | None = None
+) -> list[Utterance]:
     """Read a media file, or every one in a folder, into rows for an `Extractor`.
 
-    A file is cut at the cues of `subtitles` if they are given, and otherwise by speech if it is over 30 s long.
-    An unreadable file is one row, which gets the cause in its notes when it is extracted.
+    An unreadable file is one row, which gets the cause in its notes when it is extracted. Every row of a file that
+    was cut off says how much could be read.
+
+    Args:
+        path: The file or folder. `mvfa.media.suffixes.skipped_files` lists what a folder's reading leaves out.
+        subtitles: An SRT or WebVTT file, at whose cues the recording is cut. Without it, a recording of over 30 s is
+            cut by speech.
+        encoding: That of the subtitles, as for `read_subtitles`.
     """
+    if encoding is not None and subtitles is None:
+        raise ValueError(f"An encoding applies to a table or to subtitles, and {path} has neither.")
     path = Path(path).absolute()
     if path.is_dir():
         if subtitles is not None:
@@ -33,18 +56,43 @@ def read_recordings(path: str | os.PathLike[str], subtitles: str | os.PathLike[s
         files = {path.name: path} if path.exists() else {}
     if not files:
         raise ValueError(f"There is no audio or video file at {path}.")
+
     rows = []
     for name, file in files.items():
-        media = dict.fromkeys(["audio"] if file.suffix.lower() in AUDIO_SUFFIXES else ["audio", "video"], str(file))
-        whole = Utterance(id=name, dialogue=name, media=media, origin=name)
+        modalities = ["audio"] if file.suffix.lower() in AUDIO_SUFFIXES else ["audio", "video"]
+        whole = Utterance(id=name, dialogue=name, media=dict.fromkeys(modalities, str(file)), origin=name)
+        length = _length_if_readable(file)
         if subtitles is not None:
-            turns = [replace(cue, id=name, dialogue=name, media=whole.media) for cue in read_subtitles(subtitles)]
+            cues = read_subtitles(subtitles, encoding)
+            _check_cues_fit(cues, length, subtitles, name)
+            turns = [replace(cue, id=name, dialogue=name, media=whole.media) for cue in cues]
         else:
             turns = _turns(whole, Clip(file))
+        if length is not None:
+            turns = [replace(turn, notes=length.notes() or length.notes(turn.start, turn.end)) for turn in turns]
         if len(turns) > 1:
             turns = [replace(turn, id=f"{name}#{number}") for number, turn in enumerate(turns, start=1)]
         rows += turns
     return rows
+
+
+def _length_if_readable(file: Path) -> Length | None:
+    try:
+        return measure_length(file)
+    except MediaError:
+        return None
+
+
+def _check_cues_fit(cues: list[Utterance], length: Length | None, subtitles: object, recording: str) -> None:
+    if length is None or length.is_cut_off:
+        return
+    late = [cue for cue in cues if not length.holds(cue.start)]
+    if 2 * len(late) > len(cues):
+        raise ValueError(
+            f"{subtitles}: {len(late)} of its {len(cues)} cues start after the end of {recording}, which lasts "
+            f"{length.readable:.1f} s. The subtitles run to {cues[-1].end:.1f} s, so they belong to another recording "
+            "or another cut of it."
+        )
 
 
 def _turns(whole: Utterance, clip: Clip) -> list[Utterance]:
@@ -52,14 +100,17 @@ def _turns(whole: Utterance, clip: Clip) -> list[Utterance]:
         seconds = clip.seconds
     except MediaError:
         return [whole]
-    if seconds <= _SHORT_SECONDS or seconds > MAX_RECORDING_HOURS * 3600:  # extraction refuses the second kind
+    # A recording that is too long stays one row, which extraction refuses.
+    if seconds <= _SHORT_SECONDS or seconds > _MAX_RECORDING_SECONDS:
         return [replace(whole, start=0.0, end=seconds)]
     try:
-        spans = _speech_by_channel(Clip(clip.path, end=MAX_RECORDING_HOURS * 3600))
+        spans = _speech_by_channel(Clip(clip.path, end=_MAX_RECORDING_SECONDS))
     except MediaError:
         spans = []
-    if not spans:  # the pictures still count
-        edges = np.linspace(0, seconds, round(seconds / _STRETCH_SECONDS) + 1).round(3).tolist()
+    if not spans:
+        # The pictures still count.
+        count = round(seconds / _SECONDS_PER_ROW_WITHOUT_SPEECH)
+        edges = np.linspace(0, seconds, count + 1).round(3).tolist()
         spans = [(start, end, None) for start, end in pairwise(edges)]
     return [
         replace(
@@ -74,25 +125,30 @@ def _turns(whole: Utterance, clip: Clip) -> list[Utterance]:
     ]
 
 
-def _speech_by_channel(clip: Clip) -> list[tuple[float, float, int | None]]:
+def _speech_by_channel(clip: Clip) -> list[Span]:
     power = _call_power(clip)
+    detector = SpeechDetector()
     if power is None:
-        return [(start, end, None) for start, end in speech_spans(speech_chances(map(mix, clip.blocks())))]
-    spans: list[tuple[float, float, int | None]] = []
-    for channel in (0, 1):
-        chances = speech_chances(block[:, channel] for block in clip.blocks())
-        # The other side's echo, judged over half a second so that the gaps between its syllables go too.
-        chances[np.convolve(power[:, 1 - channel] - 10 * power[:, channel], np.ones(15), "same") > 0] = 0
-        spans += [(start, end, channel) for start, end in speech_spans(chances)]
+        probabilities = detector.probabilities(mix(block) for block in clip.blocks())
+        return [(start, end, None) for start, end in speech_spans(probabilities)]
+    spans: list[Span] = []
+    for channel, other in ((0, 1), (1, 0)):
+        probabilities = detector.probabilities(block[:, channel] for block in clip.blocks())
+        excess_of_other = power[:, other] - _DOMINANCE * power[:, channel]
+        is_echo = np.convolve(excess_of_other, np.ones(_ECHO_STEPS), "same") > 0
+        probabilities[is_echo] = 0
+        spans += [(start, end, channel) for start, end in speech_spans(probabilities)]
     return sorted(spans)
 
 
 def _call_power(clip: Clip) -> np.ndarray | None:
-    """The power of each step, (steps, 2), if each of two channels at times carries the sound alone, as in a call."""
+    """Return the power of each step, (steps, 2), if two channels take turns as in a call, and otherwise `None`."""
     first = next(clip.blocks(), None)
     if first is None or first.shape[1] != 2:
         return None
     power: np.ndarray = np.fromiter((step.var(axis=0) for step in steps_of(clip.blocks())), np.dtype((np.float32, 2)))
-    loud = power.max(axis=1) > power.max(initial=0) / 1000
-    alone = (power > 10 * power[:, ::-1])[loud].sum(axis=0)
-    return power if alone.min() >= 10 and alone.sum() * 2 > loud.sum() else None
+    is_loud = power.max(axis=1) > power.max(initial=0) / _LOUD_RANGE
+    is_alone = power > _DOMINANCE * np.flip(power, axis=1)
+    steps_alone = is_alone[is_loud].sum(axis=0)
+    is_call = steps_alone.min() >= _FEWEST_STEPS_ALONE and 2 * steps_alone.sum() > is_loud.sum()
+    return power if is_call else None

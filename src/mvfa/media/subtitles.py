@@ -1,90 +1,175 @@
-"""SRT and WebVTT subtitles."""
+"""SRT and WebVTT subtitles. They are parsed here because FFmpeg drops a cue that it cannot read without a word."""
 
+import codecs
 import html
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from mvfa.files import staged_file
-from mvfa.media.decoding import MediaError, open_file
 from mvfa.media.suffixes import SUBTITLE_SUFFIXES
 from mvfa.utterance import Utterance
+
+_TIME = r"(?:(\d+):)?(\d{1,2}):(\d{1,2})(?:[.,](\d{1,3}))?"
+_TIMES = re.compile(rf"{_TIME}\s*-->\s*{_TIME}(?:\s.*)?")
+# A line that was meant as a cue's times has a time beside an arrow, or two exact times with little between them.
+_MEANT_AS_TIMES = re.compile(r"\S*\d:\d\S*\s*-->.*|.*-->\s*\d+:\d\S*|[\d:]+[.,]\d+[\s\-–—=>→]+\d+:[\d:]+[.,]\d+")
+_VTT_OTHER_BLOCK = re.compile(r"(?:WEBVTT|NOTE|STYLE|REGION)(?:\s.*)?")
 
 _VOICE = re.compile(r"<v(?:\.[^\s>]*)?\s+([^>]+)>")
 _MARKUP = re.compile(r"</?(?:[biusvc]|font|lang|ruby|rt)(?:[.\s][^>]*)?>|<[\d:.]+>", re.IGNORECASE)
 _SRT_STYLE = re.compile(r"\{\\[^}]*\}")
-_NAME = re.compile(r"(?:\[([^\]]{1,40})\]:|([^\W\d_][\w.'’-]*(?: [\w.'’-]+){0,2})(?::(?=\s)|：))\s*(.+)")
-_JOINER = "\u2060"  # invisible; SRT has no escapes, so it stands between characters that a player would act on
+_NAMED = re.compile(
+    r"(?:\[(?P<in_brackets>[^\]]{1,40})\]:|(?P<name>[^\W\d_][\w.'’-]*(?: [\w.'’-]+){0,2})(?::(?=\s)|：))"
+    r"\s*(?P<text>.+)"
+)
+# SRT has no escapes, so this invisible character stands between those that a player would act on.
+_JOINER = "\u2060"
 
 
-def read_subtitles(path: str | os.PathLike[str]) -> list[Utterance]:
-    """Give one row per cue, in order of time, with its `text`, `speaker`, `start`, `end` and `origin`."""
+@dataclass
+class _Cue:
+    start: float
+    end: float
+    lines: list[str] = field(default_factory=list)
+
+
+def read_subtitles(path: str | os.PathLike[str], encoding: str | None = None) -> list[Utterance]:
+    """Return one row per cue, in order of time, with its `text`, `speaker`, `start`, `end` and `origin`.
+
+    Args:
+        path: An `.srt` or `.vtt` file.
+        encoding: By default UTF-8, or UTF-16 if the file starts with its byte-order mark.
+    """
     path = _subtitle_path(path)
-    try:
-        with open_file(path) as container:
-            packets = [packet for packet in container.demux(*container.streams.subtitles) if packet.size]
-            cues = [(bytes(p), float(p.pts * p.time_base), float((p.pts + p.duration) * p.time_base)) for p in packets]
-            srt = container.format.name == "srt"
-        spoken = [(*_voice_and_text(data.decode(), srt), start, end) for data, start, end in cues]
-    except MediaError as error:
-        raise ValueError(f"{path}: {error}. Subtitles must be SRT or WebVTT.") from error
-    except UnicodeDecodeError as error:
-        raise ValueError(f"{path} is not UTF-8. Save it as UTF-8.") from error
-    if not spoken:
-        raise ValueError(f"{path} holds no subtitles.")
-    names = [match[1] or match[2] if (match := _NAME.fullmatch(text)) else "" for _, text, _, _ in spoken]
-    mostly_named = len(names) > max(1, 3 * names.count(""))
+    content = _read_text(path, encoding)
+    is_vtt = content.lstrip().startswith("WEBVTT")
+    cues = sorted(_cues(content, is_vtt, path), key=lambda cue: cue.start)
+    if not cues:
+        raise ValueError(f"{path} holds no subtitles. They must be SRT or WebVTT.")
+
+    spoken = [_voice_and_text(" ".join(cue.lines), is_vtt) for cue in cues]
+    named = [_NAMED.fullmatch(text) for _, text in spoken]
+    mostly_named = len(named) > max(1, 3 * named.count(None))
     rows = []
-    for number, (name, (speaker, text, start, end)) in enumerate(zip(names, spoken, strict=True), start=1):
-        # "Listen: no" opens like "Ann: no", so a name must be in capitals or in a file that names most speakers.
-        if name and not speaker and (name.isupper() or mostly_named):
-            speaker, text = name, _NAME.sub(r"\3", text)
+    for number, (cue, (speaker, text), match) in enumerate(zip(cues, spoken, named, strict=True), start=1):
+        if match and not speaker:
+            name = match["in_brackets"] or match["name"]
+            # "Listen: no" opens like "Ann: no", so a name must be in capitals or in a file that names most speakers.
+            if name.isupper() or mostly_named:
+                speaker, text = name, match["text"]
         origin = f"{path.name}, cue {number}"
-        rows.append(Utterance(id=str(number), text=text, speaker=speaker, start=start, end=end, origin=origin))
+        rows.append(Utterance(id=str(number), text=text, speaker=speaker, start=cue.start, end=cue.end, origin=origin))
     return rows
 
 
-def _voice_and_text(cue: str, srt: bool) -> tuple[str, str]:
+def _read_text(path: Path, encoding: str | None) -> str:
+    if not path.is_file():
+        raise ValueError(f"{path}: file not found.")
+    data = path.read_bytes()
+    if encoding is None:
+        encoding = "UTF-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "UTF-8"
+    try:
+        return data.decode(encoding).removeprefix("\ufeff")
+    except LookupError as error:
+        raise ValueError(f"{encoding!r} is not the name of an encoding. Examples are cp1252 and gb18030.") from error
+    except UnicodeError as error:
+        raise ValueError(f"{path} is not {encoding}. Give its --encoding, such as cp1252 or gb18030.") from error
+
+
+def _cues(content: str, is_vtt: bool, path: Path) -> list[_Cue]:
+    """Return a cue for each line of times. Any other line is text of the cue before it, or else an error."""
+    lines = [line.strip() for line in re.split(r"\r*\n|\r", content)]
+    cues: list[_Cue] = []
+    in_other_block = False
+    for index, line in enumerate(lines):
+        follows_blank = index == 0 or not lines[index - 1]
+        precedes_times = index + 1 < len(lines) and _MEANT_AS_TIMES.match(lines[index + 1]) is not None
+        times = _TIMES.fullmatch(line)
+        if times:
+            cues.append(_Cue(_seconds(*times.groups()[:4]), _seconds(*times.groups()[4:])))
+            in_other_block = False
+        elif not line:
+            in_other_block = False
+        elif in_other_block or (is_vtt and follows_blank and _VTT_OTHER_BLOCK.fullmatch(line)):
+            in_other_block = True
+        elif _MEANT_AS_TIMES.fullmatch(line):
+            raise ValueError(
+                f"{path}, line {index + 1}: cannot read the times {line!r}. Write 00:01:02,500 --> 00:01:04,000."
+            )
+        elif precedes_times and (line.isdigit() or (is_vtt and follows_blank)):
+            continue  # This is the next cue's number or name.
+        elif cues:
+            cues[-1].lines.append(line)
+        else:
+            raise ValueError(f"{path}, line {index + 1}: this text has no times. Subtitles must be SRT or WebVTT.")
+    return cues
+
+
+def _seconds(hours: str | None, minutes: str, seconds: str, fraction: str | None) -> float:
+    whole = 3600 * int(hours or 0) + 60 * int(minutes) + int(seconds)
+    return float(f"{whole}.{fraction or 0}")
+
+
+def _voice_and_text(cue: str, is_vtt: bool) -> tuple[str, str]:
     voice = _VOICE.search(cue)
-    text = " ".join(_MARKUP.sub("", _SRT_STYLE.sub("", cue) if srt else cue).split())
-    return _unescaped(voice[1].strip()) if voice else "", _unescaped(text).replace(_JOINER, "")
+    speaker = _unescaped(voice[1].strip()) if voice else ""
+    if not is_vtt:
+        cue = _SRT_STYLE.sub("", cue)
+    text = " ".join(_MARKUP.sub("", cue).split())
+    return speaker, _unescaped(text).replace(_JOINER, "")
 
 
 def _unescaped(text: str) -> str:
-    """`html.unescape` alone would also read the "&not" of "this&nothing"."""
+    # On its own, `html.unescape` would also read the "&not" of "this&nothing".
     return re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), text)
 
 
 def write_subtitles(rows: Sequence[Utterance], captions: Sequence[str], path: str | os.PathLike[str]) -> None:
-    """Write one cue per row, with its times, its speaker and its caption, as SRT or WebVTT by the path's suffix."""
+    """Write one cue per row.
+
+    Args:
+        rows: The turns of one recording, with their times and speakers.
+        captions: The text of each row's cue. A player shows it as it is, whatever markup it holds.
+        path: Its suffix, `.srt` or `.vtt`, decides the format.
+    """
     path = _subtitle_path(path)
-    vtt = path.suffix.lower() == ".vtt"
-    if len(recordings := {row.dialogue for row in rows}) > 1:
+    is_vtt = path.suffix.lower() == ".vtt"
+    recordings = {row.dialogue for row in rows}
+    if len(recordings) > 1:
         raise ValueError(f"Subtitles belong to one recording, but there are {len(recordings)}. Write a CSV instead.")
     cues = []
     for row, caption in zip(rows, captions, strict=True):
         if row.start is None or row.end is None:
             raise ValueError(f"{row.origin or row.id} has no start and end, which subtitles need. Write a CSV instead.")
-        speaker = " ".join(row.speaker.split())
-        text = "\n".join(line.strip() for line in caption.splitlines() if line.strip())  # a blank line ends a cue
-        if vtt:
-            text = (f"<v {html.escape(speaker, quote=False)}>" if speaker else "") + html.escape(text, quote=False)
-        else:
-            text = re.sub(r"[<{\\&]|--(?=>)", rf"\g<0>{_JOINER}", f"{speaker}: {text}" if speaker else text)
-        cues.append((row.start, row.end, text))
-    mark = "." if vtt else ","
-    blocks = [
-        f"{number}\n{_timestamp(start, mark)} --> {_timestamp(end, mark)}\n{text}\n\n"
-        for number, (start, end, text) in enumerate(sorted(cues), start=1)
-    ]
+        cues.append((row.start, row.end, _cue_text(row.speaker, caption, is_vtt)))
+
+    decimal_mark = "." if is_vtt else ","
+    blocks = ["WEBVTT"] if is_vtt else []
+    for number, (start, end, text) in enumerate(sorted(cues), start=1):
+        blocks.append(f"{number}\n{_timestamp(start, decimal_mark)} --> {_timestamp(end, decimal_mark)}\n{text}")
     with staged_file(path) as staged:
-        staged.write_text(("WEBVTT\n\n" if vtt else "") + "".join(blocks), encoding="utf-8")
+        staged.write_text("".join(f"{block}\n\n" for block in blocks), encoding="utf-8")
 
 
-def _timestamp(time: float, mark: str) -> str:
+def _cue_text(speaker: str, caption: str, is_vtt: bool) -> str:
+    speaker = " ".join(speaker.split())
+    # A blank line would end the cue.
+    text = "\n".join(line.strip() for line in caption.splitlines() if line.strip())
+    if is_vtt:
+        voice = f"<v {html.escape(speaker, quote=False)}>" if speaker else ""
+        return voice + html.escape(text, quote=False)
+    named = f"{speaker}: {text}" if speaker else text
+    return re.sub(r"[<{\\&]|--(?=>)", rf"\g<0>{_JOINER}", named)
+
+
+def _timestamp(time: float, decimal_mark: str) -> str:
     seconds, milliseconds = divmod(round(max(time, 0) * 1000), 1000)
-    return f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{mark}{milliseconds:03}"
+    minutes, seconds = divmod(seconds, 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours:02}:{minutes:02}:{seconds:02}{decimal_mark}{milliseconds:03}"
 
 
 def _subtitle_path(path: str | os.PathLike[str]) -> Path:

@@ -12,13 +12,16 @@ TABLE_SUFFIXES = frozenset({".csv", ".jsonl", ".parquet", ".pkl", ".tsv", ".xlsx
 
 def files_in(folder: Path, suffixes: frozenset[str]) -> list[Path]:
     """List the files of these kinds at any depth, in order of name, without hidden ones such as macOS's `._` stubs."""
-    return sorted(
-        file
-        for file in folder.rglob("*")
-        if file.suffix.lower() in suffixes
-        and file.is_file()
-        and not any(part.startswith(".") for part in file.relative_to(folder).parts)
-    )
+    return [file for file in _visible(folder) if file.suffix.lower() in suffixes and file.is_file()]
+
+
+def skipped_files(folder: str | os.PathLike[str]) -> list[Path]:
+    """List what reading a folder of recordings leaves out, apart from hidden files.
+
+    These are files of other kinds, links that lead nowhere, and links to folders, which are not followed.
+    """
+    read = set(files_in(Path(folder), MEDIA_SUFFIXES))
+    return [path for path in _visible(Path(folder)) if path not in read and (path.is_symlink() or not path.is_dir())]
 
 
 def is_recording(path: str | os.PathLike[str]) -> bool:
@@ -27,3 +30,9 @@ def is_recording(path: str | os.PathLike[str]) -> bool:
     if path.is_dir():
         return bool(files_in(path, MEDIA_SUFFIXES)) and not files_in(path, TABLE_SUFFIXES)
     return path.suffix.lower() in MEDIA_SUFFIXES
+
+
+def _visible(folder: Path) -> list[Path]:
+    return sorted(
+        path for path in folder.rglob("*") if not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )

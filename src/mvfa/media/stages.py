@@ -1,0 +1,141 @@
+"""The stages of extraction. Each reads one thing from a clip, and turns a batch of those into results."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from mvfa.media.decoding import SAMPLE_RATE, Clip, MediaError
+from mvfa.media.encoders import WINDOW, AudioEncoder, FaceEncoder, Transcriber, feature_dtype
+from mvfa.media.faces import follow_face
+from mvfa.media.lengths import measure_length
+from mvfa.media.recipe import FeatureRecipe
+from mvfa.media.speech import SpeechDetector, speech_spans
+
+NO_SPEECH = "no speech"
+
+
+class Stage(ABC):
+    """One kind of result. Its models are loaded when the first clip needs them.
+
+    Attributes:
+        title: What the progress bar says.
+    """
+
+    title: str
+
+    def __init__(self, recipe: FeatureRecipe, device: torch.device) -> None:
+        self.recipe = recipe
+        self.device = device
+
+    @property
+    @abstractmethod
+    def settings(self) -> Any:
+        """All that decides a result besides the clip, as JSON. It is part of the result's key in the cache."""
+
+    @abstractmethod
+    def read(self, clip: Clip, part: int | None) -> Any:
+        """Return what `encode` needs of a clip's channel or face, or raise a `MediaError`."""
+
+    def encode(self, inputs: Sequence[Any]) -> Sequence[np.ndarray | str]:
+        """Return one value for each thing that was read."""
+        return inputs
+
+
+class _EncoderStage(Stage):
+    """A stage that runs one of the recipe's pretrained models."""
+
+    modality: str
+    encoder_class: type
+
+    def __init__(self, recipe: FeatureRecipe, device: torch.device) -> None:
+        super().__init__(recipe.pinned([self.modality]), device)
+
+    @property
+    def settings(self) -> Any:
+        return self.recipe.settings(self.modality), str(feature_dtype(self.device))
+
+    def encode(self, inputs: Sequence[Any]) -> Sequence[np.ndarray | str]:
+        return self._encoder(inputs)
+
+    @cached_property
+    def _encoder(self) -> Any:
+        return self.encoder_class(self.recipe, self.device)
+
+
+class AudioStage(_EncoderStage):
+    title = "Extracting audio"
+    modality = "audio"
+    encoder_class = AudioEncoder
+
+    def read(self, clip: Clip, part: int | None) -> np.ndarray:
+        return clip.sound(part)
+
+
+class VideoStage(_EncoderStage):
+    title = "Extracting video"
+    modality = "video"
+    encoder_class = FaceEncoder
+
+    def read(self, clip: Clip, part: int | None) -> list[np.ndarray | None]:
+        pictures = clip.pictures(self.recipe.video_fps, self.recipe.video_max_frames)
+        crops, notes = follow_face(pictures, self.recipe.face_size, part)
+        clip.notes.update(notes)
+        return crops
+
+
+class TextStage(_EncoderStage):
+    title = "Transcribing"
+    modality = "text"
+    encoder_class = Transcriber
+
+    def read(self, clip: Clip, part: int | None) -> list[np.ndarray]:
+        sound = clip.sound(part)
+        spans = speech_spans(self._detector.probabilities([sound]))
+        # Whisper makes up words for noise.
+        if not spans:
+            raise MediaError(NO_SPEECH)
+        if len(sound) <= WINDOW:
+            return [sound]
+        return [sound[round(start * SAMPLE_RATE) : round(end * SAMPLE_RATE)] for start, end in spans]
+
+    @cached_property
+    def _detector(self) -> SpeechDetector:
+        return SpeechDetector()
+
+
+class SpeechStage(Stage):
+    """Whether a clip holds speech, as an array of one truth value."""
+
+    title = "Listening for speech"
+    settings = "speech, version 1"
+
+    def read(self, clip: Clip, part: int | None) -> np.ndarray:
+        return np.array([self._detector.has_speech(clip.sound(part))])
+
+    @cached_property
+    def _detector(self) -> SpeechDetector:
+        return SpeechDetector()
+
+
+class LengthStage(Stage):
+    """The readable and the stated seconds of a whole file."""
+
+    title = "Checking files"
+    settings = "length, version 1"
+
+    def read(self, clip: Clip, part: int | None) -> np.ndarray:
+        length = measure_length(clip.path)
+        return np.array([length.readable, length.stated])
+
+
+STAGES: dict[str, type[Stage]] = {
+    "audio": AudioStage,
+    "video": VideoStage,
+    "text": TextStage,
+    "speech": SpeechStage,
+    "length": LengthStage,
+}
