@@ -36,10 +36,15 @@ def test_one_word_among_scores_is_reported_and_does_not_make_them_classes():
 @pytest.mark.parametrize(("low", "high", "count"), [(-1, 1, 21), (-3, 3, 61), (1, 9, 61), (0, 1000, 61)])
 def test_any_range_maps_onto_signed_tenths(low, high, count):
     task = Scores(low, high)
-    assert (len(task.answers), task.answers[count // 2], task.grid[0], task.grid[-1]) == (count, "+0.0", low, high)
+    assert (len(task.answers), task.answers[count // 2], *task.answer_values()[:: count - 1]) == (
+        count,
+        "+0.0",
+        low,
+        high,
+    )
 
 
 def test_codes_have_a_fixed_width_and_their_number_is_limited():
-    assert Classes(tuple("abcdefghijk")).answers[::10] == ["00", "10"]
+    assert Classes(tuple("abcdefghijk")).answers[::10] == ("00", "10")
     with pytest.raises(ValueError, match="2 to 1000 classes"):
         infer_task(rows(*(f"text {index}" for index in range(1001))))

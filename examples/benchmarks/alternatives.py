@@ -121,7 +121,9 @@ def main():
             step = trainer.train().metrics["train_runtime"] / args.steps
             print(f"{step:.2f} s a step, and {trainer.evaluate()['eval_runtime']:.1f} s a validation.")
         else:
-            trainer.add_callback(Race(lambda: trainer.predict(encoded["test"]).metrics["test_weighted_f1"], args.target))
+            trainer.add_callback(
+                Race(lambda: trainer.predict(encoded["test"]).metrics["test_weighted_f1"], args.target)
+            )
             trainer.train()
 
 

@@ -10,8 +10,10 @@ from mvfa.inference import Predictor
 from mvfa.models.almt import ALMTConfig, ALMTModel, ALMTProcessor
 from mvfa.models.emtds import EMTDSConfig, EMTDSModel, EMTDSProcessor
 from mvfa.models.mvfa import MVFAConfig, MVFAModel, MVFAProcessor, register_fusion
+from mvfa.models.registry import register_model
 from mvfa.pipeline import MultimodalAffectPipeline
-from mvfa.prediction.predictions import predict
+from mvfa.prediction.loop import predict
+from mvfa.tasks import register_task
 
 if TYPE_CHECKING:
     from mvfa.data.loading import load_dataset
@@ -28,6 +30,8 @@ _LAZY = {
     "train": "training.run",
     "study": "training.study",
 }
+
+__version__ = "0.2.0"
 
 __all__ = [
     "ALMTConfig",
@@ -46,6 +50,8 @@ __all__ = [
     "load_dataset",
     "predict",
     "register_fusion",
+    "register_model",
+    "register_task",
     "study",
     "train",
 ]

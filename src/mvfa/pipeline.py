@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from transformers import AutoModel, Pipeline
@@ -10,10 +11,13 @@ from transformers.pipelines import PIPELINE_REGISTRY
 
 from mvfa.media.suffixes import MEDIA_SUFFIXES, VIDEO_SUFFIXES
 from mvfa.models.processing import Example
-from mvfa.prediction.predictions import BATCH_SIZE, Predictions, predict_examples
+from mvfa.prediction.loop import BATCH_SIZE, predict_examples
+from mvfa.prediction.predictions import NO_PREDICTION, Predictions
 from mvfa.utterance import Utterance
 
 TASK = "multimodal-affect"
+# Tokenizers and encoders keep state during a call, and pipelines may share an LLM, so threads take turns.
+_ONE_AT_A_TIME = Lock()
 
 
 class MultimodalAffectPipeline(Pipeline):
@@ -21,7 +25,8 @@ class MultimodalAffectPipeline(Pipeline):
 
     A row is a dict with the columns of the table format and an optional `context`, a text, or a media file's path.
     Each gives a list of `{"label", "score"}`, best first. A model of scores gives one entry, labelled `sentiment`,
-    with the `low` and `high` of its interval. The first entry has a `status` if the row was irregular.
+    with the `low` and `high` of its interval. The first entry has a `status` if the row was irregular,
+    and `review` if a person should check it.
 
     Args:
         top_k: Keep only the best classes.
@@ -40,11 +45,13 @@ class MultimodalAffectPipeline(Pipeline):
         single = isinstance(inputs, Mapping | str | os.PathLike | Utterance)
         rows = [inputs] if single else inputs
         options = self._postprocess_params | self._sanitize_parameters(**kwargs)[2]
-        results = self.run_single(rows, {}, {"batch_size": batch_size or self._batch_size or BATCH_SIZE}, options)
+        with _ONE_AT_A_TIME:
+            results = self.run_single(rows, {}, {"batch_size": batch_size or self._batch_size or BATCH_SIZE}, options)
         return results[0] if single else results
 
     def _sanitize_parameters(self, **parameters: Any) -> tuple[dict, dict, dict]:
-        if unknown := parameters.keys() - {"top_k", "details"}:
+        unknown = parameters.keys() - {"top_k", "details"}
+        if unknown:
             raise ValueError(f"The pipeline takes top_k, details and batch_size, not {min(unknown)}.")
         return {}, {}, parameters
 
@@ -55,21 +62,16 @@ class MultimodalAffectPipeline(Pipeline):
         return predict_examples(self.model, self.processor, examples, batch_size) if examples else None
 
     def postprocess(self, predictions: Predictions | None, top_k: int | None = None, details: bool = False) -> list:
-        rows = predictions.table().to_dict("records") if predictions else []
+        rows = predictions.table(input_columns=details).to_dict("records") if predictions else []
         return rows if details else [self._entries(row)[:top_k] for row in rows]
 
     def _entries(self, row: dict[Any, Any]) -> list[dict[str, Any]]:
-        entries: list[dict[str, Any]]
-        if row["status"].startswith("no prediction"):
-            entries = [{"label": None, "score": None}]
-        elif labels := self.model.config.labels:
-            entries = [{"label": label, "score": row[f"p_{label}"]} for label in labels]
-            entries.sort(key=lambda entry: (entry["label"] != row["prediction"], -entry["score"]))
-        else:
-            interval = {name: row[name] for name in ("low", "high") if name in row}
-            entries = [{"label": "sentiment", "score": row["prediction"], **interval}]
+        has_prediction = not row["status"].startswith(NO_PREDICTION)
+        entries = self.model.task.entries(row) if has_prediction else [{"label": None, "score": None}]
         if row["status"] != "ok":
             entries[0]["status"] = row["status"]
+        if has_prediction and row["review"]:
+            entries[0]["review"] = True
         return entries
 
     def save_pretrained(self, save_directory: str | os.PathLike[str]) -> None:

@@ -127,7 +127,7 @@ def test_a_long_stream_is_averaged_and_not_cut(backbone):
 def test_standardization_resists_outliers_and_ignores_what_never_varied():
     values = torch.randn(1000, 3, generator=torch.Generator().manual_seed(0)) * torch.tensor([2.0, 0, 0]) + 5
     values[0, 0], values[1, 0], values[2, 2] = 1e9, torch.nan, 6
-    standardizer = Standardizer(3).eval()
+    standardizer = Standardizer(3, clip=5).eval()
     standardizer.fit(values)
     scaled = standardizer(torch.tensor([[7.0, 99, 6], [torch.nan, 5, torch.inf], [1e9, 5, 5]]))
     torch.testing.assert_close(scaled, torch.tensor([[1.0, 0, 5], [0, 0, 0], [5, 0, 0]]), atol=0.1, rtol=0)

@@ -20,6 +20,7 @@ HISTORY = [
     {"epoch": 1.0, "eval_loss": 1.1, "eval_weighted_f1": 0.6, "eval_mae": 0.5},
     {"epoch": 2.0, "loss": 0.7},
     {"epoch": 2.0, "eval_loss": 1.3, "eval_weighted_f1": 0.5, "eval_mae": 0.6},
+    {"epoch": 2.0, "train_runtime": 1.0},
     {"epoch": 2.0, "eval_loss": 1.1, "eval_weighted_f1": 0.6, "eval_mae": 0.5},  # the best checkpoint, again
 ]
 CONTRIBUTIONS = pd.DataFrame(

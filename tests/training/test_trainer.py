@@ -128,7 +128,7 @@ def test_autocast_trains_on_a_processor_without_bfloat16(backbone, table, tmp_pa
 
 def test_another_models_checkpoint_is_not_resumed(trainer_for):
     trainer_for(num_train_epochs=1).train()
-    with pytest.raises(ValueError, match="its template is not this model's"):
+    with pytest.raises(ValueError, match="its prompt_language is not this model's"):
         trainer_for({"prompt_language": "zh"}).train(True)
 
 
@@ -172,7 +172,7 @@ def test_two_processes_equal_one_and_predict_each_row_once(backbone, table, tmp_
         *launch, "mvfa_cli", "train", *flags, "--output_dir", tmp_path / "two", "--per_device_train_batch_size=8"
     )
     double = json.loads((tmp_path / "two" / "all_results.json").read_text())
-    for name in ("train_loss", "eval_nll", "test_nll"):
+    for name in ("train_loss", "eval_loss", "test_nll"):
         assert double[name] == pytest.approx(single[name], abs=1e-4)
     one, two = (pd.read_csv(tmp_path / name / "test_predictions.csv") for name in ("one", "two"))
     pd.testing.assert_frame_equal(one, two, atol=1e-3)

@@ -8,11 +8,14 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.metrics import accuracy_score, f1_score, mean_absolute_error, precision_recall_fscore_support, r2_score
 
 # float32 0.1 widens to 0.10000000149, which lies past the bin edge at 0.1. Rounding puts it back on the edge.
 _DECIMALS = 6
 _SIMS_EDGES = {"acc2": [0.0], "acc3": [-0.1, 0.1], "acc5": [-0.7, -0.1, 0.1, 0.7]}
 _SIMS_WEAK = 0.4
+_BENCHMARK_OF_RANGE: dict[tuple[float, ...], str] = {(-1, 1): "ch-sims", (-3, 3): "mosi"}
+_BETTER_LOWER = ("loss", "mae", "ece", "nll", "brier", "aurc", "interval_width")
 
 
 def class_metrics(
@@ -29,10 +32,12 @@ def class_metrics(
     codes: dict[str | None, int] = {label: code for code, label in enumerate(labels)}
     true = _encode(references, codes, "reference")
     predicted = _encode(predictions, codes | {None: len(labels)}, "prediction")
-    hits, support, f1 = _class_counts(predicted, true, len(labels))
+    _, recall, f1, support = precision_recall_fscore_support(
+        true, predicted, labels=np.arange(len(labels)), zero_division=np.nan
+    )
     return {
-        "accuracy": float(hits.sum() / len(true)),
-        "unweighted_accuracy": float(np.mean(hits[support > 0] / support[support > 0])),
+        "accuracy": float(accuracy_score(true, predicted)),
+        "unweighted_accuracy": float(np.nanmean(recall)),
         "weighted_f1": float(np.nansum(f1 * support) / len(true)),
         "macro_f1": float(np.nanmean(f1)),
         **{f"f1_{label}": float(value) for label, value in zip(labels, f1, strict=True) if not np.isnan(value)},
@@ -76,22 +81,37 @@ def mosi_metrics(*, predictions: ArrayLike, references: ArrayLike) -> dict[str, 
     return metrics
 
 
-def score_metrics(*, predictions: ArrayLike, references: ArrayLike, score_range: Sequence[float]) -> dict[str, float]:
-    """The CH-SIMS set for the range (-1, 1), the MOSI set for (-3, 3), and `mae`, `corr` and `r2` for any other.
+def benchmark_for(score_range: Sequence[float]) -> str:
+    """The benchmark whose scores have this range: `ch-sims` for -1 to 1, `mosi` for -3 to 3, and otherwise `none`."""
+    return _BENCHMARK_OF_RANGE.get(tuple(score_range), "none")
 
-    `baseline_mae` is the error of always answering the median of the references.
+
+def score_metrics(
+    *, predictions: ArrayLike, references: ArrayLike, score_range: Sequence[float], benchmark: str | None = None
+) -> dict[str, float]:
+    """`mae`, `corr` and `r2`, a benchmark's further metrics, and `baseline_mae` for always answering the median.
+
+    Args:
+        predictions: Shape (rows,).
+        references: Shape (rows,).
+        score_range: The lowest and the highest possible score.
+        benchmark: `ch-sims`, `mosi` or `none`. By default it is `benchmark_for` the range.
     """
     predicted, true = _scores(predictions, references)
     if len(true) == 0:
         return {}
-    low, high = score_range
-    if (low, high) == (-1, 1):
-        metrics = sims_metrics(predictions=predicted, references=true)
-    elif (low, high) == (-3, 3):
-        metrics = mosi_metrics(predictions=predicted, references=true)
-    else:
+    benchmark = benchmark or benchmark_for(score_range)
+    if benchmark == "none":
         metrics = _regression(predicted, true)
+    else:
+        metrics = {"ch-sims": sims_metrics, "mosi": mosi_metrics}[benchmark](predictions=predicted, references=true)
     return metrics | {"baseline_mae": float(np.abs(true - np.median(true)).mean())}
+
+
+def is_better_lower(metric: str) -> bool:
+    """Whether the smaller of two values of this metric is the better one. A prefix such as `eval_` may come with it."""
+    name = metric.removeprefix("eval_").removeprefix("test_")
+    return name in _BETTER_LOWER or name.endswith("_loss")
 
 
 def _check_lengths(predictions: Sequence | np.ndarray, references: Sequence | np.ndarray) -> None:
@@ -116,30 +136,20 @@ def _scores(predictions: ArrayLike, references: ArrayLike) -> tuple[np.ndarray, 
     return predicted, true
 
 
-def _class_counts(predicted: np.ndarray, true: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Per class: correct rows, reference rows, and F1, which is NaN for a class that occurs on neither side."""
-    hits, support, answered = (
-        np.bincount(codes, minlength=classes)[:classes] for codes in (true[predicted == true], true, predicted)
-    )
-    total = support + answered
-    return hits, support, np.divide(2 * hits, total, out=np.full(classes, np.nan), where=total > 0)
-
-
 def _accuracy(name: str, predicted: np.ndarray, true: np.ndarray) -> dict[str, float]:
-    return {name: float(np.mean(predicted == true))} if len(true) else {}
+    return {name: float(accuracy_score(true, predicted))} if len(true) else {}
 
 
 def _binary_f1(name: str, predicted: np.ndarray, true: np.ndarray) -> dict[str, float]:
-    _, support, f1 = _class_counts(predicted, true, 2)
-    return {name: float(np.nansum(f1 * support) / len(true))} if len(true) else {}
+    return {name: float(f1_score(true, predicted, average="weighted", zero_division=0))} if len(true) else {}
 
 
 def _regression(predicted: np.ndarray, true: np.ndarray) -> dict[str, float]:
     if len(true) == 0:
         return {}
-    metrics = {"mae": float(np.abs(predicted - true).mean())}
+    metrics = {"mae": float(mean_absolute_error(true, predicted))}
     if np.ptp(true) > 0:
         if np.ptp(predicted) > 0:
             metrics["corr"] = float(np.corrcoef(predicted, true)[0, 1])
-        metrics["r2"] = float(1 - np.square(predicted - true).mean() / true.var())
+        metrics["r2"] = float(r2_score(true, predicted))
     return metrics

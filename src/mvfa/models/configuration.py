@@ -1,47 +1,72 @@
 """The settings that every model has: its task, its inputs, its pretrained text model and its calibration."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import Field, field, fields
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from transformers import PreTrainedConfig
 
 from mvfa.backbone.loading import load_config
 from mvfa.data.options import fold
 from mvfa.data.rows import to_utterances
-from mvfa.hub.references import pin
-from mvfa.options import checked, option, refuse_unknown
-from mvfa.tasks import Classes, Scores, Task, infer_task
+from mvfa.models.familiarity import common_scripts
+from mvfa.models.migrations import FORMAT_VERSION, migrate_config
+from mvfa.options import checked, option, options_of, refuse_unknown
+from mvfa.pinning import pin
+from mvfa.tasks import TASKS, Classes, Task, find_task, infer_task, named_task
 from mvfa.utterance import Utterance
 
-FORMAT_VERSION = 1
-# What transformers itself passes to a config, or writes into one.
+# These are what transformers itself passes to a config, or writes into one.
 _INHERITED = ("model_type", "auto_map", "name_or_path", "_name_or_path", "torch_dtype", "use_cache")
+# A corpus with less than this share of lower-case letters was typed in capitals.
+_LOWER_CASE_SHARE = 0.02
 
 
 @checked
 class AffectConfig(PreTrainedConfig):
     """Base of the models' configs. `from_data` fills in all that follows from the training rows.
 
+    A saved config holds every field, and loading takes none from the defaults. So a new field needs a new
+    `FORMAT_VERSION`, and in `migrations` the value that earlier models had.
+
     Args:
+        answers: The LLM's answer for each class, or for each step of a score.
         label_counts: The training rows of each class, for `class_balance`.
+        task_details: Whatever else a task stores about itself.
         streams: For each modality other than text, its `width` and, if it came as named columns, their `names`.
+        scripts: The writing systems of the training text, such as `LATIN`. `None` if they are not known.
         feature_recipe: The `FeatureRecipe` that made the streams from media, with those modalities under
             `"modalities"`. `None` if the features came from elsewhere.
-        source_fingerprint: Of the data set that a run trained on, so that evaluation leaves out its training rows.
-        calibration: A `Calibration` as a dict, or `None` for an uncalibrated model.
+        source_fingerprint: Of the data set that a model of format 1 was trained on.
+        calibration: What the task fitted on the validation rows, or `None` for an uncalibrated model.
     """
 
+    title: ClassVar[str] = "Model"
     default_backbone: ClassVar[str]
+    # Whether a saved model holds the weights of its backbone too.
+    stores_backbone: ClassVar[bool] = False
+    # The tasks that the model can learn, or `None` for any.
+    supported_tasks: ClassVar[tuple[str, ...] | None] = None
 
-    task: str | None = option(None, "What to predict; inferred from the labels.", choices=["classes", "scores"])
-    labels: list[str] | None = option(None, "The classes, in order; by default those of the training rows.")
-    score_range: list[float] | None = option(None, "LOW HIGH of the scores; by default it covers the training rows.")
-    modalities: list[str] | None = option(None, "Text and streams to use; by default all that the data has.")
-    lowercase: bool | None = option(None, "Lower the text; by default if the training text is all upper case.")
+    task: str | None = option(None, "What to predict; inferred from the labels.", from_data=True)
+    labels: list[str] | None = option(
+        None, "The classes, in order; by default those of the training rows.", from_data=True
+    )
+    score_range: list[float] | None = option(
+        None, "LOW HIGH of the scores; by default it covers the training rows.", from_data=True
+    )
+    benchmark_metrics: Literal["ch-sims", "mosi", "none"] | None = option(
+        None, "Further metrics of scores; by default CH-SIMS's for ±1 and MOSI's for ±3.", from_data=True
+    )
+    modalities: list[str] | None = option(
+        None, "Text and streams to use; by default all that the data has.", from_data=True
+    )
+    lowercase: bool | None = option(
+        None, "Lower the text; by default if the training text is all upper case.", from_data=True
+    )
     max_text_tokens: int = option(256, "Tokens of an utterance that are read; the rest is cut and counted.", low=1)
     max_frames: int = option(256, "Frames per stream; neighbouring frames of a longer one are averaged.", low=1)
+    clip_deviations: float = option(5.0, "Standardised features are clipped at this many deviations.", low=1)
     dropout: float = option(0.1, "Dropout in the trained layers.", low=0, high=0.95)
     modality_dropout: float = option(0.15, "Chance that training hides a modality of a row.", low=0, high=0.95)
     stream_noise: float = option(1.0, "Most noise added to streams in training, in standard deviations.", low=0)
@@ -50,71 +75,99 @@ class AffectConfig(PreTrainedConfig):
     format_version: int = FORMAT_VERSION
     base_model_name_or_path: str | None = None
     base_model_revision: str | None = None
-    label_codes: list[int] | None = None
+    answers: list[str] | None = None
     label_counts: list[int] | None = None
+    task_details: dict[str, Any] = field(default_factory=dict)
     streams: dict[str, dict[str, Any]] = field(default_factory=dict)
+    scripts: list[str] | None = None
     feature_recipe: dict[str, Any] | None = None
     source_fingerprint: str | None = None
     calibration: dict[str, Any] | None = None
 
     def __post_init__(self, **kwargs: Any) -> None:
-        if self.format_version > FORMAT_VERSION:
-            raise ValueError(
-                f"This model has format version {self.format_version}, and this release of mvfa reads up to "
-                f"{FORMAT_VERSION}. Upgrade mvfa."
-            )
-        known = [*(each.name for each in fields(self)), *_INHERITED]
-        refuse_unknown(list(kwargs), known, type(self).__name__)
+        refuse_unknown(kwargs, [*(each.name for each in fields(self)), *_INHERITED], type(self).__name__)
         if self.modalities is None:
             self.modalities = ["text", *self.streams]
         self.streams = {name: spec for name, spec in sorted(self.streams.items()) if name in self.modalities}
-        self.task = self.task or ("scores" if self.score_range else "classes")
-        if self.class_balance and not self.label_counts:
-            raise ValueError("class_balance needs classes, and the `label_counts` that `from_data` records.")
+        self.task = (named_task(self.task, labels=self.labels, score_range=self.score_range) or Classes).name
+        if self.supported_tasks is not None and self.task not in self.supported_tasks:
+            raise ValueError(
+                f"An {self.title} predicts {' or '.join(self.supported_tasks)}. "
+                f"For {self.task}, choose another --model_type."
+            )
+        if self._defines_task():
+            self.answers = list(self.get_task().answers)
         if self.labels:
             self.id2label = dict(enumerate(self.labels))
         super().__post_init__(**kwargs)
 
     @classmethod
     def options(cls) -> list[Field]:
-        """The fields that users set."""
-        return [each for each in fields(cls) if "help" in each.metadata]
+        """Return the fields that users set."""
+        return options_of(cls)
+
+    @classmethod
+    def stored_fields(cls) -> set[str]:
+        """Return the names of the fields that mvfa adds to those of every transformers config."""
+        return {each.name for each in fields(cls)} - {each.name for each in fields(PreTrainedConfig)}
+
+    @classmethod
+    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
+        """Read a saved config of this or any earlier format."""
+        return super().from_dict(cls.migrated(config_dict), **kwargs)
+
+    @classmethod
+    def migrated(cls, stored: dict[str, Any]) -> dict[str, Any]:
+        """Bring a saved config to the current format, and refuse one that leaves a field to the defaults."""
+        if "format_version" not in stored:
+            return stored
+        settings = migrate_config(stored)
+        missing = cls.stored_fields() - settings.keys()
+        if missing:
+            raise ValueError(f"The model's config.json is damaged: it lacks {', '.join(sorted(missing))}.")
+        return settings
 
     @classmethod
     def from_data(
-        cls, data: Any, backbone: str | None = None, backbone_revision: str | None = None, **settings: Any
+        cls,
+        data: Any,
+        backbone: str | None = None,
+        backbone_revision: str | None = None,
+        defaults: Mapping[str, Any] | None = None,
+        **settings: Any,
     ) -> Self:
-        """A config for training on `data`: a `Dataset`, or a list of rows. Reads the backbone's config only."""
+        """Make a config for training on some rows. Of the backbone, only its config is read.
+
+        Args:
+            data: The training rows: a `Dataset`, a `DataFrame` or a list.
+            backbone: The Hub id or folder of the pretrained text model.
+            backbone_revision: Its branch, tag or commit. The config records the commit.
+            defaults: Settings from a recipe or an earlier model. Unlike `settings`, they may have no effect here.
+            settings: Config fields. They take precedence over `defaults` and over what the rows suggest.
+
+        Example:
+            >>> config = MVFAConfig.from_data(data["train"], backbone="Qwen/Qwen3-8B", num_virtual_tokens=8)
+        """
         rows = to_utterances(data)
         if any(row.media for row in rows):
             raise ValueError("The rows name media files. Turn them into features first, as `mvfa.train` does.")
-        task = infer_task(rows, *(settings.pop(name, None) for name in ("task", "labels", "score_range")))
-        if isinstance(task, Classes):
-            counts = Counter(task.target(row) for row in rows if row.label is not None)
-            settings |= {"labels": list(task.labels), "label_counts": [counts[at] for at in range(len(task.labels))]}
-        else:
-            settings["score_range"] = [task.low, task.high]
-
+        stated = {name: value for name, value in {**(defaults or {}), **settings}.items() if value is not None}
+        task = infer_task(rows, stated.get("task"), stated.get("labels"), stated.get("score_range"))
         streams = _describe_streams(rows)
-        text = " ".join(row.text for row in rows)
-        present = ["text"] * bool(text.strip()) + sorted(streams)
-        settings["modalities"] = list(dict.fromkeys(map(fold, settings.get("modalities") or present)))
-        if absent := [name for name in settings["modalities"] or ["text"] if name not in present]:
-            raise ValueError(
-                f"{rows[0].origin or 'The data'}: no training row has a value in the column {absent[0]!r}."
-            )
-        if settings.get("lowercase") is None:
-            settings["lowercase"] = sum(map(str.isupper, text)) > 50 * sum(map(str.islower, text))
-        settings = cls._suited_to(rows) | settings
-        if cls._needs_backbone(settings["modalities"]):
+        modalities = _choose_modalities(rows, streams, stated.get("modalities"))
+
+        chosen = {"lowercase": _is_upper_case(rows), "scripts": common_scripts([row.text for row in rows])}
+        chosen |= task.count(rows) | cls._suited_to(rows) | stated
+        chosen |= task.settings() | {"modalities": modalities, "streams": streams}
+        if cls._needs_backbone(modalities):
             name, revision = pin(backbone or cls.default_backbone, backbone_revision)
-            settings |= {"base_model_name_or_path": name, "base_model_revision": revision}
-            settings |= cls._from_backbone(load_config(name, revision=revision))
-        return cls(streams=streams, **settings)
+            chosen |= {"base_model_name_or_path": name, "base_model_revision": revision}
+            chosen |= cls._from_backbone(load_config(name, revision=revision))
+        return cls(**chosen)
 
     @classmethod
     def _suited_to(cls, rows: Sequence[Utterance]) -> dict[str, Any]:
-        """Defaults that depend on the training rows."""
+        """Return the defaults that depend on the training rows. Their fields are marked `from_data`."""
         return {}
 
     @classmethod
@@ -123,19 +176,59 @@ class AffectConfig(PreTrainedConfig):
 
     @classmethod
     def _from_backbone(cls, config: PreTrainedConfig) -> dict[str, Any]:
-        """What the model must know of its backbone to be built without it."""
+        """Return what the model must know of its backbone to be built without it."""
         raise NotImplementedError
 
     def training_defaults(self, rows: int) -> dict[str, Any]:
-        """The training arguments that suit this model on this many labelled rows."""
+        """Return the training arguments that suit this model on this many labelled rows."""
         raise NotImplementedError
 
+    def inherited_settings(self, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the fields that a model keeps when it is fine-tuned from this one.
+
+        Args:
+            task: The new model's task.
+            given: The settings that the user gave for the new model.
+        """
+        not_of_the_task = _settings_of_other_tasks(task)
+        return {
+            each.name: getattr(self, each.name)
+            for each in self.options()
+            if not each.metadata.get("from_data") and each.name not in not_of_the_task
+        }
+
+    def unused_settings(self) -> dict[str, str]:
+        """Map each setting that has no effect on this model to the reason, which completes "has no effect ..."."""
+        unused = dict.fromkeys(_settings_of_other_tasks(self.get_task()), f"on a model of {self.task}")
+        if not self.streams:
+            unused |= dict.fromkeys(("max_frames", "stream_noise"), "without streams")
+        if not self.uses_text:
+            unused |= dict.fromkeys(("lowercase", "max_text_tokens"), "without text")
+        return unused
+
+    def refuse_unused(self, given: Mapping[str, Any]) -> None:
+        """Raise a `ValueError` if a setting that a user changed from its default would be ignored."""
+        unused = self.unused_settings()
+        for each in self.options():
+            default = each.default_factory() if callable(each.default_factory) else each.default
+            value = getattr(self, each.name)
+            # A key such as `decoding=median` stands for one value of a setting.
+            reason = unused.get(each.name) or unused.get(f"{each.name}={value}")
+            if reason and each.name in given and value != default:
+                raise ValueError(f"{each.name}={value} has no effect {reason}. Leave it out.")
+
+    def card_rows(self) -> dict[str, str]:
+        """Return the settings that are particular to this type of model, as named lines of plain text."""
+        return {}
+
+    def _defines_task(self) -> bool:
+        return all(getattr(self, name) for name in find_task(str(self.task)).defined_by)
+
     def get_task(self) -> Task:
-        if self.task == "scores" and self.score_range:
-            return Scores(*self.score_range)
-        if self.task == "classes" and self.labels:
-            return Classes(tuple(self.labels), tuple(self.label_codes or ()))
-        raise ValueError("The config needs `labels` or `score_range`. `from_data` infers them from training rows.")
+        """Return the object that owns all that depends on the kind of label."""
+        if not self._defines_task():
+            raise ValueError("The config needs `labels` or `score_range`. `from_data` infers them from training rows.")
+        return find_task(str(self.task)).from_config(self)
 
     @property
     def uses_text(self) -> bool:
@@ -146,6 +239,10 @@ class AffectConfig(PreTrainedConfig):
         """Do nothing: repositories import this class from the package, and hold no copy of its source."""
 
 
+def _settings_of_other_tasks(task: Task) -> set[str]:
+    return {name for each in TASKS.values() for name in each.other_settings} - set(task.other_settings)
+
+
 def _describe_streams(rows: Sequence[Utterance]) -> dict[str, dict[str, Any]]:
     streams: dict[str, dict[str, Any]] = {}
     for row in rows:
@@ -153,3 +250,18 @@ def _describe_streams(rows: Sequence[Utterance]) -> dict[str, dict[str, Any]]:
             if name not in streams:
                 streams[name] = {"width": frames.shape[1], "names": list(row.feature_names.get(name, ())) or None}
     return streams
+
+
+def _choose_modalities(rows: Sequence[Utterance], streams: Mapping[str, Any], given: Sequence[str] | None) -> list[str]:
+    has_text = any(row.text.strip() for row in rows)
+    present = ["text", *sorted(streams)] if has_text else sorted(streams)
+    modalities = list(dict.fromkeys(map(fold, given or present or ["text"])))
+    for name in modalities:
+        if name not in present:
+            raise ValueError(f"{rows[0].origin or 'The data'}: no training row has a value in the column {name!r}.")
+    return modalities
+
+
+def _is_upper_case(rows: Sequence[Utterance]) -> bool:
+    text = "".join(row.text for row in rows)
+    return sum(map(str.islower, text)) < _LOWER_CASE_SHARE * sum(map(str.isupper, text))

@@ -1,8 +1,9 @@
-"""What every model does: standardise its streams, apply its calibration, save and load."""
+"""What every model does: standardise its streams, conclude through its task, save and load."""
 
-import math
+import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
@@ -10,22 +11,27 @@ import numpy as np
 import torch
 from huggingface_hub import CommitInfo
 from torch import Tensor, nn
-from transformers import PreTrainedModel
+from transformers import PreTrainedModel, set_seed
 from transformers.utils import ModelOutput
 
-from mvfa.backbone.transfer import send
 from mvfa.hub.checkpoint import read_config, read_weights, take_hub_options, write_checkpoint
 from mvfa.hub.push import push_saved
-from mvfa.models.calibration import Calibration
 from mvfa.models.configuration import AffectConfig
+from mvfa.models.familiarity import StreamFamiliarity, summarize_rows
 from mvfa.models.layers import ByStream, Frames, Standardizer
+from mvfa.models.migrations import migrate_weights
 from mvfa.models.processing import AffectProcessor, Example
-from mvfa.models.streams import sample_frames
+from mvfa.models.streams import all_frames, pad_frames, sample_frames
 from mvfa.options import refuse_unknown
-from mvfa.tasks import Scores
+from mvfa.processes import ALONE, Processes
+from mvfa.sequences import batches, evenly_spaced
+from mvfa.tasks import Estimates
 
+logger = logging.getLogger(__name__)
+
+FAMILIARITY_ROWS = 2000
 PLACEMENT = ("dtype", "device_map", "max_memory", "offload_folder", "quantization_config")
-# What `AutoModel` and `pipeline` pass along for their own use.
+# `AutoModel` and `pipeline` pass these along for their own use.
 _AUTO_KEYWORDS = ("trust_remote_code", "adapter_kwargs", "code_revision", "name_or_path")
 
 
@@ -47,71 +53,104 @@ class AffectOutput(ModelOutput):
 
 
 class AffectModel(PreTrainedModel):
-    """Base of the three models. `forward` takes the batches of the model's processor."""
+    """Base of all models. `forward` takes the batches of the model's processor.
+
+    A `forward` that has a parameter named `epoch` or `row_indices` also gets, in training, the number of epochs done
+    and each row's position among the training rows.
+
+    Args:
+        config: The model works on a copy, so that it changes nothing for others that were built from the same one.
+    """
 
     config: AffectConfig
-    accepts_loss_kwargs = False  # the loss is a plain mean over rows
-    epoch = 0.0  # the Trainer keeps it up to date, for losses that change over training
+    accepts_loss_kwargs = False  # The loss is a plain mean over rows.
 
     def __init__(self, config: AffectConfig) -> None:
-        super().__init__(config)
+        super().__init__(deepcopy(config))
         self.task = config.get_task()
+        widths = {name: spec["width"] for name, spec in config.streams.items()}
         self.standardizers = ByStream(
-            {name: Standardizer(spec["width"], config.stream_noise) for name, spec in config.streams.items()}
+            {name: Standardizer(width, config.clip_deviations, config.stream_noise) for name, width in widths.items()}
         )
+        self.familiarity = ByStream({name: StreamFamiliarity(width) for name, width in widths.items()})
+
+    @classmethod
+    def for_run(cls, config: Any, shared: dict[Any, Any], seed: int, **placement: Any) -> Self:
+        """Build a model to train, with initial weights that depend on the seed alone.
+
+        Args:
+            shared: Where a model may keep what the next run can use again, such as a frozen LLM.
+            placement: `dtype` and `device_map`.
+        """
+        set_seed(seed)
+        return cls(config, **placement)
 
     def _init_weights(self, module: nn.Module) -> None:
         """Keep torch's own initialisation."""
 
     def _standardize(self, streams: dict[str, Tensor], stream_masks: dict[str, Tensor]) -> dict[str, Frames]:
-        return {
-            name: Frames(self.standardizers[name](streams[name]), stream_masks[name]) for name in self.config.streams
-        }
+        """Return a batch's streams in standard deviations, on the model's device."""
+        standardized = {}
+        for name in self.config.streams:
+            standardizer = self.standardizers[name]
+            device = standardizer.mean.device
+            standardized[name] = Frames(standardizer(streams[name].to(device)), stream_masks[name].to(device))
+        return standardized
 
-    def prepare(self, examples: Sequence[Example], budget: float | None = None, progress: bool = False) -> None:
-        """Do now whatever work on these rows can be reused over epochs, within `budget` bytes."""
+    def _conclude(self, loss: Tensor | None, estimates: Estimates, present: Mapping[str, Tensor]) -> AffectOutput:
+        """Have the task calibrate and decide. `present` has, by modality, (rows,), true where a row has it."""
+        calibration = {} if self.training else self.config.calibration or {}
+        device = next(iter(estimates.values())).device
+        with torch.autocast(device.type, enabled=False):
+            details = self.task.conclude(
+                estimates, {name: each.to(device) for name, each in present.items()}, calibration
+            )
+        logits, predictions = details.pop("logits", None), details.pop("predictions")
+        return AffectOutput(loss=loss, logits=logits, predictions=predictions, details=details)
+
+    def prepare(
+        self,
+        examples: Sequence[Example],
+        budget: float | None = None,
+        progress: bool = False,
+        processes: Processes = ALONE,
+    ) -> None:
+        """Do now whatever work on these rows can be reused over epochs, holding at most `budget` bytes in memory."""
 
     def learning_rate_scale(self, parameter_name: str) -> float:
-        """The share of the learning rate that a parameter trains at."""
+        """Return the share of the learning rate that a parameter trains at."""
         return 1.0
+
+    def text_features(self, examples: Sequence[Example]) -> np.ndarray | None:
+        """Return (rows, width), what a frozen backbone makes of each row's text, or `None` if the model has none."""
+        return None
 
     @torch.no_grad()
     def fit_statistics(self, examples: Sequence[Example], processor: AffectProcessor) -> None:
-        """Fit, on training rows, every standardizer that has not been fitted."""
+        """Fit the standardizers on training rows. Those of a trained model change only where they no longer fit."""
+        for name, spec in self.config.streams.items():
+            rows, standardizer = _frames_of(examples, name), self.standardizers[name]
+            if not rows:
+                continue
+            was_fitted, max_frames = standardizer.fitted, self.config.max_frames
+            changed = standardizer.fit(sample_frames(rows, max_frames), all_frames(rows, max_frames), len(rows))
+            if was_fitted and changed:
+                logger.info("Refitted the scale of %d of %s's %d values to this data.", changed, name, spec["width"])
+
+    @torch.no_grad()
+    def fit_familiarity(self, training: Sequence[Example], validation: Sequence[Example] = ()) -> None:
+        """Learn what each stream looks like, so that `unfamiliar_streams` can tell input that is unlike it."""
         for name in self.config.streams:
-            rows = [example.streams[name] for example in examples if name in example.streams]
-            if rows and not self.standardizers[name].fitted:
-                self.standardizers[name].fit(sample_frames(rows, self.config.max_frames))
+            self.familiarity[name].fit(self._summaries(training, name), self._summaries(validation, name))
 
-    def _class_output(
-        self, loss: Tensor | None, logits: Tensor, masks: dict[str, Tensor], /, **details: Tensor
-    ) -> AffectOutput:
-        """`masks` has each modality's mask, (rows, length), whose first column says whether a row has it."""
-        calibration = Calibration(**({} if self.training else self.config.calibration or {}))
-        logits = logits.float() / calibration.temperature
-        for name, factor in calibration.missing_factors.items():
-            logits = logits.where(masks[name][:, :1], logits / factor)
-        logits = logits.log_softmax(-1)
-        entropy = torch.special.entr(logits.exp()).sum(-1) / math.log(logits.shape[-1])
-        details["review_score"] = torch.lerp(entropy, details.get("conflict", entropy), calibration.conflict_weight)
-        return AffectOutput(loss=loss, logits=logits, predictions=self._choose(logits), details=details)
+    def _summaries(self, examples: Sequence[Example], name: str) -> Tensor:
+        rows, width = evenly_spaced(_frames_of(examples, name), FAMILIARITY_ROWS), self.config.streams[name]["width"]
+        padded = (Frames(*pad_frames(batch, width, self.config.max_frames)) for batch in batches(rows, 32))
+        return torch.cat([torch.empty(0, 2, width), *map(summarize_rows, padded)])
 
-    def _choose(self, log_probs: Tensor) -> Tensor:
-        """The class with the highest probability / training rows ** `class_balance` (Menon et al. 2021)."""
-        if self.config.class_balance:
-            counts = np.array(self.config.label_counts)
-            rows = np.where(counts, counts, counts.max())  # an unseen class is not favoured
-            log_probs = log_probs - self.config.class_balance * send(rows, log_probs.device, np.float32).log()
-        return log_probs.argmax(-1)
-
-    def _score_output(self, loss: Tensor | None, scores: Tensor, logits: Tensor | None, spread: Tensor) -> AffectOutput:
-        assert isinstance(self.task, Scores)
-        low, high = self.task.low, self.task.high
-        scores, details = scores.clamp(low, high), {"spread": spread}
-        if interval := Calibration(**self.config.calibration or {}).interval:
-            details["low"] = (scores - interval * spread).clamp(min=low)
-            details["high"] = (scores + interval * spread).clamp(max=high)
-        return AffectOutput(loss=loss, logits=logits, predictions=scores, details=details)
+    def unfamiliar_streams(self, streams: dict[str, Tensor], stream_masks: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Return by stream (rows,), true where a row of the batch is unlike the training data."""
+        return {name: self.familiarity[name](Frames(streams[name], stream_masks[name])) for name in self.config.streams}
 
     def get_nb_trainable_parameters(self) -> tuple[int, int]:
         """The numbers of trainable and of all parameters, as in peft."""
@@ -147,23 +186,26 @@ class AffectModel(PreTrainedModel):
                 and config fields to override. For MVFA, `backbone` takes an LLM that is already loaded.
         """
         name, hub = str(pretrained_model_name_or_path), take_hub_options(kwargs)
-        kwargs = {key: value for key, value in kwargs.items() if key[0] != "_" and key not in _AUTO_KEYWORDS}
-        kwargs.setdefault("dtype", kwargs.pop("torch_dtype", None))
-        options = {key: value for key in (*PLACEMENT, "backbone") if (value := kwargs.pop(key, None)) is not None}
-        refuse_unknown(list(kwargs), [each.name for each in fields(cls.config_class)], "from_pretrained")
-        settings = read_config(name, hub) if config is None else config.to_dict()
-        if settings["model_type"] != cls.config_class.model_type:
-            raise ValueError(f"{name} holds a model of type {settings['model_type']!r}. Load it with AutoModel.")
-        settings = {key: value for key, value in settings.items() if key not in ("output_attentions", "dtype")}
-        config = cls.config_class(**settings | kwargs | {"_name_or_path": name})
+        changes = {key: value for key, value in kwargs.items() if not key.startswith("_") and key not in _AUTO_KEYWORDS}
+        changes.setdefault("dtype", changes.pop("torch_dtype", None))
+        options = {key: changes.pop(key, None) for key in (*PLACEMENT, "backbone")}
+        options = {key: value for key, value in options.items() if value is not None}
+        refuse_unknown(changes, [each.name for each in fields(cls.config_class)], "from_pretrained")
 
-        weights = read_weights(name, hub)
+        stored = read_config(name, hub)
+        if stored["model_type"] != cls.config_class.model_type:
+            raise ValueError(f"{name} holds a model of type {stored['model_type']!r}. Load it with AutoModel.")
+        settings = cls.config_class.migrated(stored) if config is None else config.to_dict()
+        settings = {key: value for key, value in settings.items() if key not in ("output_attentions", "dtype")}
+        config = cls.config_class(**settings | changes | {"_name_or_path": name})
+
+        weights = migrate_weights(stored, read_weights(name, hub))
         model = cls._for_loading(config, hub, **options)
-        expected = {key: tensor.shape for key, tensor in model.stored_weights().items()}
-        if differing := sorted(dict(expected.items() ^ {key: each.shape for key, each in weights.items()}.items())):
-            raise ValueError(
-                f"{name}: the weights do not fit the config; {differing[0]} is missing, extra or misshapen."
-            )
+        expected = {(key, tensor.shape) for key, tensor in model.stored_weights().items()}
+        differing = expected ^ {(key, tensor.shape) for key, tensor in weights.items()}
+        if differing:
+            key, _ = min(differing)
+            raise ValueError(f"{name}: the weights do not fit the config; {key} is missing, extra or misshapen.")
         model.load_state_dict(weights, strict=False)
         return model.eval()
 
@@ -175,3 +217,7 @@ class AffectModel(PreTrainedModel):
     @classmethod
     def register_for_auto_class(cls, auto_class: Any = None) -> None:
         """Do nothing: see `AffectConfig.register_for_auto_class`."""
+
+
+def _frames_of(examples: Sequence[Example], name: str) -> list[np.ndarray]:
+    return [example.streams[name] for example in examples if name in example.streams]

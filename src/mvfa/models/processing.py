@@ -4,7 +4,6 @@ import json
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,9 +18,10 @@ from mvfa.data.rows import to_utterances
 from mvfa.files import staged_folder
 from mvfa.hub.checkpoint import backbone_hub_options, take_hub_options
 from mvfa.hub.push import push_saved
+from mvfa.media.features import StoredFeatures
 from mvfa.models.configuration import AffectConfig
+from mvfa.models.familiarity import UNFAMILIAR, is_in_another_script
 from mvfa.models.streams import length_mask, matched_frames, pad_frames
-from mvfa.tasks import Classes
 from mvfa.utterance import Utterance
 
 # No tokenizer has longer tokens in practice, so text beyond this many characters per allowed token is not tokenized.
@@ -35,22 +35,26 @@ class Example:
 
     Attributes:
         text: Its tokens in the form that its model takes, or `None` without text.
-        target: A class index or a score.
+        target: What the task makes of its label, or `None` without one.
         bundle: Rows with the same or close numbers are cheapest in the same batch.
+        notes: What is irregular about it, for the `status` of its prediction.
+        position: Its place among the training rows, while it is trained on.
     """
 
     row: Utterance
     text: Any
     streams: Mapping[str, np.ndarray]
-    target: float | None
+    target: Any
     bundle: int
     notes: tuple[str, ...]
+    position: int = 0
 
     @property
     def modalities(self) -> list[str]:
-        return ["text"] * (self.text is not None) + list(self.streams)
+        return list(self.streams) if self.text is None else ["text", *self.streams]
 
     def without(self, modalities: Collection[str]) -> "Example":
+        """Return a copy in which these modalities are missing."""
         streams = {name: frames for name, frames in self.streams.items() if name not in modalities}
         return replace(self, text=None if "text" in modalities else self.text, streams=streams)
 
@@ -68,7 +72,7 @@ class AffectProcessor(ProcessorMixin):
         if tokenizer is None and config.base_model_name_or_path:
             tokenizer = load_tokenizer(config.base_model_name_or_path, revision=config.base_model_revision)
         self.config, self.tokenizer, self.chat_template = config, tokenizer, None
-        self.task = config.get_task()
+        self.task, self.features = config.get_task(), StoredFeatures(config.feature_recipe)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(modalities={self.config.modalities}, task={self.task})"
@@ -92,14 +96,32 @@ class AffectProcessor(ProcessorMixin):
         for row, (text, bundle, cut) in zip(rows, texts, strict=True):
             matched = {name: matched_frames(row, name, spec) for name, spec in self.config.streams.items()}
             streams = {name: frames for name, frames in matched.items() if frames is not None}
-            notes = [*row.notes, *[TEXT_CUT] * cut, *["no text"] * (self.config.uses_text and text is None)]
-            notes += [f"no {name}" for name in matched if name not in streams]
-            notes += [f"missing values in {name}" for name, frames in streams.items() if not np.isfinite(frames).all()]
+            notes = self._notes(row, text is not None, cut, streams)
             target = self.task.target(row) if labels and row.label is not None else None
-            examples.append(Example(row, text, streams, target, bundle, tuple(dict.fromkeys(notes))))
+            examples.append(Example(row, text, streams, target, bundle, notes))
         return examples
 
+    def _notes(
+        self, row: Utterance, has_text: bool, is_cut: bool, streams: Mapping[str, np.ndarray]
+    ) -> tuple[str, ...]:
+        notes = list(row.notes)
+        if is_cut:
+            notes.append(TEXT_CUT)
+        if self.config.uses_text and not has_text:
+            notes.append("no text")
+        if has_text and self.config.scripts is not None and is_in_another_script(row.text, self.config.scripts):
+            notes.append(f"text {UNFAMILIAR}")
+        notes += [f"no {name}" for name in self.config.streams if name not in streams]
+        notes += [f"missing values in {name}" for name, frames in streams.items() if not np.isfinite(frames).all()]
+        return tuple(dict.fromkeys(notes))
+
     def collate(self, examples: Sequence[Example]) -> dict[str, Any]:
+        """Pad examples into a batch.
+
+        Returns:
+            `streams` and `stream_masks`, which have by name (rows, frames, width) and (rows, frames); the text as the
+            model takes it; and `labels` if every row has one.
+        """
         streams = {
             name: pad_frames([each.streams.get(name) for each in examples], spec["width"], self.config.max_frames)
             for name, spec in self.config.streams.items()
@@ -110,33 +132,13 @@ class AffectProcessor(ProcessorMixin):
             **self._collate_texts([example.text for example in examples]),
         }
         targets = [example.target for example in examples]
-        if None not in targets:
-            batch["labels"] = torch.tensor(targets, dtype=torch.long if isinstance(self.task, Classes) else torch.float)
+        if all(target is not None for target in targets):
+            batch["labels"] = self.task.collate_targets(targets)
         return batch
 
     def extract(self, rows: list[Utterance]) -> list[Utterance]:
         """Turn the rows' media into features and transcripts exactly as in training."""
-        with_media = [row for row in rows if row.media]
-        extracted = (self.config.feature_recipe or {}).get("modalities", [])
-        for row in with_media:
-            for name in self.config.streams.keys() - extracted - row.streams.keys():
-                if name in row.media or (not extracted and not row.streams):
-                    raise ValueError(
-                        f"{row.origin or f'Row {row.id}'} names a media file, but this model was trained on {name} "
-                        "features that were made elsewhere and cannot be computed here. Give it those features, or "
-                        "train a model on media files."
-                    )
-        wanted = [name for name in self.config.streams if name in extracted and with_media]
-        wanted += ["text"] * (self.config.uses_text and any(not row.text for row in with_media))
-        return self._extractor(rows, wanted) if wanted else rows
-
-    @cached_property
-    def _extractor(self) -> Any:
-        from mvfa.media.extraction import Extractor
-        from mvfa.media.recipe import FeatureRecipe
-
-        settings = {name: value for name, value in (self.config.feature_recipe or {}).items() if name != "modalities"}
-        return Extractor(FeatureRecipe(**settings))
+        return self.features(rows, streams=self.config.streams, uses_text=self.config.uses_text)
 
     def _clean(self, text: str) -> str:
         """One line, so that a text cannot pass for several turns."""
@@ -154,11 +156,14 @@ class AffectProcessor(ProcessorMixin):
             return_attention_mask=False,
             verbose=False,
         )["input_ids"]
-        end = -1 if special_tokens else limit - 1  # an encoder's closing token stays
-        return [
-            (ids if len(ids) <= limit else [*ids[: limit - 1], ids[end]], len(ids) > limit or len(text) > characters)
-            for ids, text in zip(encoded, texts, strict=True)
-        ]
+        results = []
+        for ids, text in zip(encoded, texts, strict=True):
+            is_cut = len(ids) > limit or len(text) > characters
+            if len(ids) > limit:
+                # An encoder's closing token stays.
+                ids = [*ids[: limit - 1], ids[-1]] if special_tokens else ids[:limit]
+            results.append((ids, is_cut))
+        return results
 
     def _encode_texts(self, rows: Sequence[Utterance], training: bool) -> Sequence[tuple[Any, int, bool]]:
         """For each row: its text as the model takes it, its bundle, and whether it was cut."""

@@ -1,4 +1,4 @@
-"""The model types, and their registration with transformers' Auto classes."""
+"""The model types that `--model_type` and transformers' Auto classes know."""
 
 from typing import NamedTuple
 
@@ -18,13 +18,25 @@ class ModelType(NamedTuple):
     processor: type[AffectProcessor]
 
 
-MODEL_TYPES = {
-    "mvfa": ModelType(MVFAConfig, MVFAModel, MVFAProcessor),
-    "almt": ModelType(ALMTConfig, ALMTModel, ALMTProcessor),
-    "emtds": ModelType(EMTDSConfig, EMTDSModel, EMTDSProcessor),
-}
+MODEL_TYPES: dict[str, ModelType] = {}
 
-for name, classes in MODEL_TYPES.items():
-    AutoConfig.register(name, classes.config)
-    AutoModel.register(classes.config, classes.model)
-    AutoProcessor.register(classes.config, classes.processor)
+
+def register_model(
+    config: type[AffectConfig], model: type[AffectModel], processor: type[AffectProcessor] = AffectProcessor
+) -> None:
+    """Make a model available under its config's `model_type`, to every command and to the Auto classes.
+
+    Args:
+        config: A subclass of `EncoderConfig`, or of `AffectConfig` for a model that reads text in its own way.
+        model: Its model, which names the config as the type of its `config` attribute.
+        processor: By default the one that gives token ids and streams.
+    """
+    MODEL_TYPES[config.model_type] = ModelType(config, model, processor)
+    AutoConfig.register(config.model_type, config, exist_ok=True)
+    AutoModel.register(config, model, exist_ok=True)
+    AutoProcessor.register(config, processor, exist_ok=True)
+
+
+register_model(MVFAConfig, MVFAModel, MVFAProcessor)
+register_model(ALMTConfig, ALMTModel, ALMTProcessor)
+register_model(EMTDSConfig, EMTDSModel, EMTDSProcessor)

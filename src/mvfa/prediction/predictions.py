@@ -1,152 +1,202 @@
-"""Running a model over rows, and the table and metrics that follow from its output."""
+"""A model's output for some rows, and the table and metrics that follow from it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from accelerate.utils import send_to_device
-from safetensors.numpy import load_file, save
-from torch import Tensor
-from tqdm.auto import tqdm
 
-from mvfa.files import staged_file
+from mvfa.data.options import fold
 from mvfa.models.configuration import AffectConfig
-from mvfa.models.modeling import AffectModel, AffectOutput
-from mvfa.models.processing import AffectProcessor, Example
-from mvfa.prediction.tables import table_metrics
+from mvfa.models.familiarity import UNFAMILIAR
+from mvfa.models.processing import TEXT_CUT, Example
+from mvfa.tasks import Task
+from mvfa.tasks.task import as_number
 
-BATCH_SIZE = 128
-_NO_LABEL = np.array(None)
+NO_PREDICTION = "no prediction"
+# After these notes, a prediction rests on something else than the user meant to give.
+_MISLEADING = ("no speech", "file cut off")
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """A model's output for some rows. A row with nothing usable gets no prediction, and counts as wrong.
+    """A model's output for some rows. A row with nothing usable gets no prediction.
 
     Attributes:
         arrays: By row: `predictions`, `logits` if the model has them, and the model's details.
+        unfamiliar_streams: By stream, (rows,), true where a row is unlike the training data.
+        loss: The mean loss of the rows, if it was asked for.
     """
 
     config: AffectConfig
     examples: Sequence[Example]
     arrays: dict[str, np.ndarray]
+    unfamiliar_streams: dict[str, np.ndarray] = field(default_factory=dict)
+    loss: float | None = None
 
-    @property
+    @cached_property
+    def task(self) -> Task:
+        return self.config.get_task()
+
+    @cached_property
     def valid(self) -> np.ndarray:
-        return np.array([bool(example.modalities) for example in self.examples]) & np.isfinite(
-            self.arrays.get("logits", self.arrays["predictions"][:, None])
-        ).all(1)
+        """(rows,), true where a row has a prediction."""
+        has_input = np.array([bool(example.modalities) for example in self.examples])
+        outputs = self.arrays.get("logits", self.arrays["predictions"]).reshape(len(has_input), -1)
+        return has_input & np.isfinite(outputs).all(1)
 
     @property
-    def targets(self) -> np.ndarray:
-        """Each row's class index or score, and NaN where it has no label."""
-        return np.array([example.target for example in self.examples], dtype=float)
+    def labelled(self) -> np.ndarray:
+        """(rows,), true where a row has a label."""
+        return np.array([example.target is not None for example in self.examples])
 
     @property
     def scored(self) -> np.ndarray:
-        """The rows that have both a prediction and a label."""
-        return self.valid & ~np.isnan(self.targets)
-
-    @property
-    def probabilities(self) -> np.ndarray:
-        return np.exp(self.arrays["logits"].astype(float)).clip(max=1)
+        """(rows,), true where a row has both a prediction and a label."""
+        return self.valid & self.labelled
 
     @property
     def values(self) -> np.ndarray:
-        """Each row's label or score. Scores are rounded, since 0.4 in float32 would fall into another bin."""
-        predictions = self.arrays["predictions"]
-        if self.config.labels:
-            return np.where(self.valid, np.array(self.config.labels, dtype=object)[predictions], _NO_LABEL)
-        return np.where(self.valid, predictions.astype(float).round(6), np.nan)
+        """(rows,), the `prediction` column."""
+        return self._task_columns["prediction"]
 
-    def table(self, review: float | None = None) -> pd.DataFrame:
-        """One row per input row. `review` marks that share of the rows, the least trusted, for a person to check."""
-        valid, labels = self.valid, self.config.labels or []
-        numbers = {name: values for name, values in self.arrays.items() if name not in ("predictions", "logits")}
-        if labels:
-            confidence = self.probabilities[np.arange(len(valid)), self.arrays["predictions"]]
-            numbers = {"confidence": confidence, "review_score": numbers.pop("review_score")} | numbers
-            numbers |= {f"p_{label}": column for label, column in zip(labels, self.probabilities.T, strict=True)}
-        else:
-            numbers["review_score"] = numbers.pop("spread")
-        columns = {"id": [example.row.id for example in self.examples], "prediction": self.values}
-        columns["status"] = [
-            "; ".join(example.notes if usable else ("no prediction", *example.notes)) or "ok"
-            for example, usable in zip(self.examples, valid, strict=True)
-        ]
-        for name, values in numbers.items():
-            if values.ndim == 1:
-                columns[name] = np.where(valid, values.astype(float), np.nan)
-            else:  # one modality's own probabilities, which are NaN where the row lacks it
-                best = np.array(labels, dtype=object)[values.argmax(1)]
-                columns[f"{name}_prediction"] = np.where(np.isnan(values[:, 0]), _NO_LABEL, best)
-                columns[f"{name}_confidence"] = values.max(1).astype(float)
-        table = pd.DataFrame(columns)
-        if review is not None:
-            if not 0 <= review <= 1:
-                raise ValueError(f"review is a share from 0 to 1, not {review}.")
-            rank = table["review_score"].fillna(np.inf).rank(method="first", ascending=False)
-            table.insert(3, "review", (rank <= round(review * len(table))) | ~valid)
-        if not np.isnan(self.targets).all():
+    @cached_property
+    def notes(self) -> list[tuple[str, ...]]:
+        """What is irregular about each row."""
+        notes = [example.notes for example in self.examples]
+        for name, is_unfamiliar in self.unfamiliar_streams.items():
+            for row in np.flatnonzero(is_unfamiliar):
+                notes[row] += (f"{name} {UNFAMILIAR}",)
+        return [own if is_valid else (NO_PREDICTION, *own) for own, is_valid in zip(notes, self.valid, strict=True)]
+
+    @property
+    def unfamiliar(self) -> np.ndarray:
+        """(rows,), true where any modality of a row is unlike the training data."""
+        return self._noted(lambda note: note.endswith(UNFAMILIAR))
+
+    def _noted(self, matches: Callable[[str], bool]) -> np.ndarray:
+        return np.array([any(map(matches, own)) for own in self.notes])
+
+    @property
+    def doubtful(self) -> np.ndarray | None:
+        """(rows,), true where a row is as doubtful as the least trusted fifth of the validation rows were.
+
+        It is `None` for an uncalibrated model.
+        """
+        threshold = (self.config.calibration or {}).get("review_threshold")
+        return None if threshold is None else self._task_columns["review_score"] > threshold
+
+    def status_counts(self) -> dict[str, int]:
+        """Return how many rows are `ok` and how many have each note, commonest first."""
+        return dict(Counter(note for own in self.notes for note in own or ("ok",)).most_common())
+
+    @cached_property
+    def _task_columns(self) -> dict[str, np.ndarray]:
+        columns = {}
+        for name, values in self.task.columns(self.arrays).items():
+            is_text = values.dtype == object
+            columns[name] = np.where(self.valid, values if is_text else values.astype(float), _missing(is_text))
+        return columns
+
+    def table(self, review: float | None = None, input_columns: bool = True) -> pd.DataFrame:
+        """Return one row for each input row, in order.
+
+        The column `review` is true for a row that has no prediction, is unlike the training data, has sound without
+        speech, or comes from a file that was cut off.
+
+        Args:
+            review: Also flag the least trusted rows, until this share of all rows is flagged.
+            input_columns: Whether the input's own columns follow the results.
+        """
+        columns: dict[str, Any] = {
+            "id": [example.row.id for example in self.examples],
+            "prediction": self.values,
+            "status": ["; ".join(own) or "ok" for own in self.notes],
+            "review": self._flagged(review),
+            **self._task_columns,
+        }
+        if self.labelled.any():
             targets = [example.target for example in self.examples]
-            table["label"] = [labels[int(each)] if labels and each is not None else each for each in targets]
-        return table
+            columns["label"] = [None if target is None else self.task.label_of(target) for target in targets]
+        return pd.DataFrame(columns | self._input_columns(columns) if input_columns else columns)
+
+    def _flagged(self, share: float | None) -> np.ndarray:
+        always = ~self.valid | self.unfamiliar | self._noted(lambda note: note.startswith(_MISLEADING))
+        if share is None:
+            return always
+        if not 0 <= share <= 1:
+            raise ValueError(f"review is a share from 0 to 1, not {share}.")
+        scores = pd.Series(np.where(always, np.inf, self._task_columns["review_score"]))
+        return always | (scores.rank(method="first", ascending=False) <= round(share * len(scores))).to_numpy()
+
+    def _input_columns(self, results: dict[str, Any]) -> dict[str, Any]:
+        """Return the input's columns. One with a result's name gets the prefix `input_`, unless it repeats that."""
+        by_folded_name = {fold(name): values for name, values in results.items()}
+        reserved = {*by_folded_name, *self.task.number_columns} - ({"label"} - by_folded_name.keys())
+        cells = cell_columns([example.row for example in self.examples])
+        columns = {}
+        for name, values in cells.items():
+            if fold(name) in ("id", "label") and _are_the_same(values, by_folded_name.get(fold(name))):
+                continue
+            while fold(name) in reserved:
+                name = f"input_{name}"
+            reserved.add(fold(name))
+            columns[name] = _of_one_type(values)
+        return columns
 
     def metrics(self) -> dict[str, float]:
-        """Over the rows that have a label; empty if there are none."""
-        return table_metrics(self.table(), self.config.score_range)
+        """Score the rows that have a label. The result is empty if there are none."""
+        return table_metrics(self.table(input_columns=False), self.task)
 
 
-def batch_order(examples: Sequence[Example]) -> np.ndarray:
-    """An order that keeps each bundle together."""
-    return np.argsort([example.bundle for example in examples], kind="stable")
+def table_metrics(table: pd.DataFrame, task: Task) -> dict[str, float]:
+    """Score the labelled rows of a prediction table, and count the irregular ones among them."""
+    if "label" not in table:
+        return {}
+    labelled = table[table["label"].notna()]
+    return task.metrics(labelled) | {
+        "rows": len(labelled),
+        "invalid_rows": int(labelled["prediction"].isna().sum()),
+        "unfamiliar_rows": int(labelled["status"].str.contains(UNFAMILIAR).sum()),
+        "cut_texts": int(labelled["status"].str.contains(TEXT_CUT).sum()),
+    }
 
 
-def output_arrays(output: AffectOutput) -> dict[str, Tensor]:
-    arrays = {"predictions": output.predictions, "logits": output.logits, **(output.details or {})}
-    return {name: values for name, values in arrays.items() if values is not None}
+def cell_columns(rows: Sequence[Any]) -> dict[str, list[Any]]:
+    headers = dict.fromkeys(name for row in rows for name in row.cells)
+    return {name: [row.cells.get(name) for row in rows] for name in headers}
 
 
-@torch.no_grad()
-def predict_examples(
-    model: AffectModel,
-    processor: AffectProcessor,
-    examples: Sequence[Example],
-    batch_size: int = BATCH_SIZE,
-    journal: Path | None = None,
-) -> Predictions:
-    """Run the model in evaluation mode.
-
-    Args:
-        journal: A folder that keeps each finished batch, so that the same call continues after an interruption.
-    """
-    if not examples:
-        raise ValueError("There are no rows to predict.")
-    if batch_size < 1:
-        raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
-    order, outputs = batch_order(examples), []
-    model.eval()
-    for start in tqdm(range(0, len(order), batch_size), desc="Predicting", delay=2, leave=False, disable=None):
-        kept = journal / f"{start}.safetensors" if journal else None
-        if kept and kept.exists():
-            outputs.append(load_file(kept))
-            continue
-        batch = processor.collate([examples[index] for index in order[start : start + batch_size]])
-        batch = send_to_device({name: value for name, value in batch.items() if name != "labels"}, model.device)
-        outputs.append({name: values.cpu().numpy().copy() for name, values in output_arrays(model(**batch)).items()})
-        if kept:
-            with staged_file(kept) as scratch:
-                scratch.write_bytes(save(outputs[-1]))
-    arrays = {name: np.concatenate([output[name] for output in outputs]) for name in outputs[0]}
-    return Predictions(model.config, examples, {name: values[order.argsort()] for name, values in arrays.items()})
+def _missing(is_text: bool) -> np.ndarray:
+    return np.array(None if is_text else np.nan)
 
 
-def predict(
-    model: AffectModel, processor: AffectProcessor, data: Any, batch_size: int = BATCH_SIZE, labels: bool = False
-) -> Predictions:
-    """Predict a `Dataset` or a list of rows. With `labels`, the rows' labels are read too, for `metrics()`."""
-    return predict_examples(model, processor, processor.encode(data, labels=labels), batch_size)
+def _are_the_same(cells: Sequence[Any], results: Sequence[Any] | None) -> bool:
+    """Whether a result's column only repeats the input's, as `1.5` repeats `1.50`."""
+    if results is None:
+        return False
+    for cell, result in zip(cells, results, strict=True):
+        is_the_same_number = isinstance(result, float) and as_number(cell) == result
+        if not is_the_same_number and str("" if cell is None else cell) != str("" if result is None else result):
+            return False
+    return True
+
+
+def _of_one_type(cells: Sequence[Any]) -> pd.Series:
+    """Keep whole numbers whole beside empty cells, and make a column of mixed types text, which any format holds."""
+    kinds = {type(cell) for cell in cells if cell is not None}
+    if len(kinds) > 1 and not kinds <= {int, float}:
+        cells = [None if cell is None else str(cell) for cell in cells]
+    return pd.Series(cells, dtype=object if kinds == {int} else None)
+
+
+def __getattr__(name: str) -> Any:
+    """To be removed."""
+    if name not in ("BATCH_SIZE", "predict_examples"):
+        raise AttributeError(name)
+    from mvfa.prediction import loop
+
+    return getattr(loop, name)

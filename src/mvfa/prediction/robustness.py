@@ -8,10 +8,10 @@ import pandas as pd
 
 from mvfa.models.modeling import AffectModel
 from mvfa.models.processing import AffectProcessor, Example
-from mvfa.prediction.predictions import BATCH_SIZE, predict_examples
+from mvfa.prediction.loop import BATCH_SIZE, predict_examples
+from mvfa.processes import ALONE, Processes
 
 NOISE_LEVELS = (0.25, 0.5, 1.0, 2.0)
-_SHOWN = ("accuracy", "weighted_f1", "ece", "mae", "corr")
 
 
 def robustness_table(
@@ -20,15 +20,17 @@ def robustness_table(
     examples: Sequence[Example],
     noise_levels: Sequence[float] = NOISE_LEVELS,
     batch_size: int = BATCH_SIZE,
+    processes: Processes = ALONE,
 ) -> pd.DataFrame:
     """Metrics by `condition`: with each modality missing, each one alone, and Gaussian noise on each stream, in
     standard deviations of its training values."""
-    model.prepare(examples)
+    model.prepare(examples, processes=processes)
     table = []
     for condition, changed in _conditions(model, examples, noise_levels):
-        predictions = predict_examples(model, processor, changed, batch_size)
+        predictions = predict_examples(model, processor, changed, batch_size, processes=processes)
         metrics = predictions.metrics()
-        table.append({"condition": condition} | {name: metrics[name] for name in _SHOWN if name in metrics})
+        shown = {name: metrics[name] for name in model.task.robustness_metrics if name in metrics}
+        table.append({"condition": condition, **shown})
         if "uncertainty" in predictions.arrays:
             table[-1]["uncertainty"] = float(predictions.arrays["uncertainty"].mean())
     return pd.DataFrame(table)

@@ -1,5 +1,5 @@
 """One self-contained page about a training run, and its figures as files."""
 
-from mvfa.report.page import rebuild_report, write_report
+from mvfa.report.page import figure_files, rebuild_report, write_report, write_run_report
 
-__all__ = ["rebuild_report", "write_report"]
+__all__ = ["figure_files", "rebuild_report", "write_report", "write_run_report"]

@@ -1,17 +1,16 @@
-"""The report's figures, each drawn from the stored contents."""
+"""The report's figures and tables: those of every run, around those of its task."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
-from mvfa.report.contents import shorten
+from mvfa.evaluation.charts import BLUE, FIGURE_SIZE, GREY, ORANGE, Chart, Listing, draw_bars, draw_line
+from mvfa.evaluation.metrics import is_better_lower
+from mvfa.tasks import find_task
 
 Contents = dict[str, Any]
-BLUE, ORANGE, GREY = "#2563a8", "#d9730d", "#8a8f98"
 METRIC_NAMES = {
     "accuracy": "Accuracy",
     "unweighted_accuracy": "Mean recall",
@@ -19,6 +18,8 @@ METRIC_NAMES = {
     "macro_f1": "Macro F1",
     "majority_accuracy": "Accuracy of the commonest class",
     "ece": "Calibration error",
+    "nll": "Log loss",
+    "brier": "Brier score",
     "aurc": "Area under risk-coverage",
     "mae": "Mean absolute error",
     "corr": "Correlation",
@@ -29,114 +30,62 @@ METRIC_NAMES = {
 }
 
 
-def draw_figures(contents: Contents) -> dict[str, Figure]:
-    """Every figure that the contents allow, by name."""
-    drawings: dict[str, tuple[Callable[[Axes, Contents], None], Any]] = {
-        "loss": (_loss, contents["curves"]["loss"] or contents["curves"]["eval_loss"]),
-        "validation": (_validation, contents["curves"][f"eval_{contents['metric']}"]),
-        "confusion": (_confusion, contents.get("confusion")),
-        "classes": (_classes, contents.get("classes")),
-        "scores": (_scores, contents.get("points")),
-        "reliability": (_reliability, contents.get("reliability")),
-        "risk_coverage": (_risk, contents.get("risk")),
-        "modalities": (_modalities, contents.get("contributions")),
-    }
-    figures = {}
-    for name, (draw, data) in drawings.items():
-        if data:
-            figures[name] = Figure(figsize=(5.2, 3.6), layout="constrained")
-            axes = figures[name].subplots()
-            axes.spines[["top", "right"]].set_visible(False)
-            axes.locator_params(nbins=5)
-            draw(axes, contents)
-    return figures
+def report_parts(contents: Contents) -> tuple[dict[str, Chart], dict[str, Listing]]:
+    """Return every figure and every table that the contents allow, by name and in the order of the page."""
+    parts: dict[str, Chart | Listing] = dict(_learning_curves(contents))
+    if "metrics" in contents:
+        parts |= find_task(contents["task"]).report_parts(contents)
+    if "contributions" in contents:
+        parts["modalities"] = _contributions(contents)
+    charts = {name: part for name, part in parts.items() if isinstance(part, Chart)}
+    return charts, {name: part for name, part in parts.items() if isinstance(part, Listing)}
 
 
-def _line(axes: Axes, points: list[list[float]], color: str, label: str) -> None:
-    if points:
-        axes.plot(*np.transpose(points), color=color, label=label, marker="o" if len(points) < 30 else "", markersize=4)
+def draw_figure(chart: Chart) -> Figure:
+    figure = Figure(figsize=FIGURE_SIZE, layout="constrained")
+    axes = figure.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.locator_params(nbins=5)
+    chart.draw(axes)
+    return figure
 
 
-def _names(axis: Any, names: list[str], **style: Any) -> None:
-    axis.set_ticks(range(len(names)), [shorten(name, 20) for name in names], parse_math=False, **style)
+def _learning_curves(contents: Contents) -> dict[str, Chart]:
+    curves, metric, kept_epoch = contents["curves"], contents["metric"], contents.get("kept_epoch")
+    kept = "" if kept_epoch is None else " The dashed line marks the epoch that was kept."
+
+    def finish(axes: Axes, label: str) -> None:
+        if kept_epoch is not None:
+            axes.axvline(kept_epoch, color=GREY, linestyle="--", linewidth=1)
+        axes.set(xlabel="Epoch", ylabel=label)
+
+    def draw_losses(axes: Axes) -> None:
+        draw_line(axes, curves["loss"], BLUE, "Training")
+        draw_line(axes, curves["eval_loss"], ORANGE, "Validation")
+        axes.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, borderaxespad=0)
+        finish(axes, "Loss")
+
+    def draw_metric(axes: Axes) -> None:
+        draw_line(axes, curves[f"eval_{metric}"], ORANGE, "Validation")
+        finish(axes, METRIC_NAMES.get(metric, metric))
+
+    charts = {}
+    if curves["loss"] or curves["eval_loss"]:
+        caption = "A validation loss that rises while the training loss falls is a sign of overfitting."
+        charts["loss"] = Chart("Loss", caption + kept, draw_losses)
+    if curves[f"eval_{metric}"]:
+        caption = "Measured on the validation rows at each evaluation."
+        charts["validation"] = Chart("Validation during training", caption + kept, draw_metric)
+    return charts
 
 
-def _loss(axes: Axes, contents: Contents) -> None:
-    _line(axes, contents["curves"]["loss"], BLUE, "Training")
-    _line(axes, contents["curves"]["eval_loss"], ORANGE, "Validation")
-    axes.set(xlabel="Epoch", ylabel="Loss")
-    axes.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, borderaxespad=0)
-
-
-def _validation(axes: Axes, contents: Contents) -> None:
-    _line(axes, contents["curves"][f"eval_{contents['metric']}"], ORANGE, "Validation")
-    axes.set(xlabel="Epoch", ylabel=METRIC_NAMES[contents["metric"]])
-
-
-def _shown_classes(axes: Axes, contents: Contents) -> list[dict[str, Any]]:
-    classes = [contents["classes"][code] for code in contents["confusion"]["classes"]]
-    axes.get_figure(root=True).set_size_inches(5.2, max(3.6, 2 + 0.2 * len(classes)))  # type: ignore[union-attr]
-    _names(axes.yaxis, [each["label"] for each in classes])
-    return classes
-
-
-def _confusion(axes: Axes, contents: Contents) -> None:
-    names = [each["label"] for each in _shown_classes(axes, contents)]
-    counts = np.array(contents["confusion"]["counts"])
-    names += ["(other or none)"] * bool(counts[:, -1].any())
-    shares = counts[:, : len(names)] / counts.sum(1, keepdims=True).clip(min=1)
-    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto", interpolation="none")
-    for row, column in np.argwhere(shares >= (0.05 if len(names) > 10 else 0.005)):
-        share = shares[row, column]
-        style = {"color": "white" if share > 0.55 else "black", "fontsize": 6 if len(names) > 10 else 10}
-        axes.text(column, row, f"{100 * share:.0f}", style, ha="center", va="center", in_layout=False)
-    _names(axes.xaxis, names, rotation=45 if len(names) <= 10 else 90, ha="right", va="center", rotation_mode="anchor")
-    axes.spines[:].set_visible(False)
-    axes.set(xlabel="Predicted (% of the true class)", ylabel="True")
-
-
-def _bars(axes: Axes, values: list[float], colors: list[str], label: str) -> None:
-    axes.bar_label(axes.barh(range(len(values)), values, 0.65, color=colors), fmt="%.3f", padding=3)
-    axes.set(xlabel=label, xlim=(0, 1.15 * (max(values) or 1)), ylim=(len(values) - 0.4, -0.6))
-
-
-def _classes(axes: Axes, contents: Contents) -> None:
-    _bars(axes, [each["f1"] or 0 for each in _shown_classes(axes, contents)], [BLUE], "F1")
-
-
-def _modalities(axes: Axes, contents: Contents) -> None:
-    names, values = zip(*contents["contributions"].items(), strict=True)
+def _contributions(contents: Contents) -> Chart:
+    metric = contents["metric"]
+    names, values = list(contents["contributions"]), list(contents["contributions"].values())
     colors = [{"all": BLUE, "only": ORANGE}.get(name.split()[0], GREY) for name in names]
-    _bars(axes, list(values), colors, METRIC_NAMES[contents["metric"]])
-    _names(axes.yaxis, list(names))
-
-
-def _diagonal(axes: Axes, contents: Contents) -> None:
-    ends = contents.get("score_range", (0, 1))
-    axes.plot(ends, ends, color=GREY, linestyle="--", linewidth=1)
-
-
-def _scores(axes: Axes, contents: Contents) -> None:
-    _diagonal(axes, contents)
-    axes.plot(*np.transpose(contents["points"]), "o", color=BLUE, alpha=0.35, markersize=5, markeredgewidth=0)
-    axes.set(xlabel="True score", ylabel="Predicted score")
-
-
-def _reliability(axes: Axes, contents: Contents) -> None:
-    _diagonal(axes, contents)
-    said, found, rows = np.transpose(contents["reliability"])
-    axes.plot(said, found, color=BLUE, linewidth=1)
-    axes.scatter(said, found, s=8 + 90 * rows / rows.max(), color=BLUE)
-    if contents["task"] == "classes":
-        axes.set(xlabel="Confidence", ylabel="Accuracy")
-    else:
-        axes.set(xlabel="Mean predicted score", ylabel="Mean true score")
-
-
-def _risk(axes: Axes, contents: Contents) -> None:
-    axes.axhline(contents["risk"][-1][1], color=GREY, linestyle="--", linewidth=1)
-    _line(axes, contents["risk"], BLUE, "Risk")
-    risk = "Error rate" if contents["task"] == "classes" else METRIC_NAMES["mae"]
-    top = 1.1 * max(value for _, value in contents["risk"]) or 1
-    axes.set(xlabel="Rows accepted, most trusted first", ylabel=risk, xlim=(0, 1), ylim=(-0.02 * top, top))
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    better = "Lower" if is_better_lower(metric) else "Higher"
+    return Chart(
+        "What each modality contributes",
+        f"The same model on a sample of validation rows, with modalities hidden. {better} is better.",
+        partial(draw_bars, names=names, values=values, label=METRIC_NAMES.get(metric, metric), colors=colors),
+    )

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,46 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader
 
 from mvfa.files import write_json, write_text
+from mvfa.models.modeling import AffectModel
+from mvfa.models.processing import AffectProcessor, Example
+from mvfa.prediction.loop import predict_examples
 from mvfa.prediction.predictions import Predictions
+from mvfa.prediction.robustness import robustness_table
 from mvfa.report.contents import FORMAT_VERSION, gather
-from mvfa.report.figures import METRIC_NAMES, draw_figures
+from mvfa.report.figures import METRIC_NAMES, draw_figure, report_parts
 from mvfa.report.rendering import save_figures, to_svg
+from mvfa.sequences import evenly_spaced
 
 CONTENTS_NAME = "report.json"
 PAGE_NAME = "report.html"
+# What each modality contributes is measured on at most this many validation rows.
+CONTRIBUTION_ROWS = 300
+
+
+def write_run_report(
+    folder: str | os.PathLike[str],
+    model: AffectModel,
+    processor: AffectProcessor,
+    validation: Sequence[Example],
+    test: Predictions | None,
+    log_history: list[dict],
+    kept_step: int | None = None,
+    notes: Sequence[str] = (),
+) -> None:
+    """Write the report of a finished run: of its test rows, or else of its validation rows, if either has a label.
+
+    The last three arguments are those of `write_report`.
+    """
+    contributions = None
+    if validation and len(model.config.modalities or ()) > 1:
+        contributions = robustness_table(
+            model, processor, evenly_spaced(validation, CONTRIBUTION_ROWS), noise_levels=()
+        )
+    if test is not None and test.scored.any():
+        write_report(folder, test, "test", log_history, contributions, kept_step, notes)
+    elif validation:
+        predictions = predict_examples(model, processor, validation)
+        write_report(folder, predictions, "validation", log_history, contributions, kept_step, notes)
 
 
 def write_report(
@@ -24,6 +58,8 @@ def write_report(
     rows_name: str,
     log_history: list[dict],
     contributions: pd.DataFrame | None,
+    kept_step: int | None = None,
+    notes: Sequence[str] = (),
 ) -> Path:
     """Write `report.json` and `report.html`, and return the page's path. Both quote rows of the data.
 
@@ -31,20 +67,30 @@ def write_report(
         rows_name: Which rows were predicted: `test` or `validation`.
         log_history: The Trainer's.
         contributions: A `robustness_table` of validation rows.
+        kept_step: The step whose weights training ended on.
+        notes: Sentences that stand under the title, such as the evaluation protocol.
     """
-    write_json(gather(predictions, rows_name, log_history, contributions), Path(folder) / CONTENTS_NAME)
+    contents = gather(predictions, rows_name, log_history, contributions, kept_step, notes)
+    write_json(contents, Path(folder) / CONTENTS_NAME)
     return rebuild_report(folder)
 
 
 def rebuild_report(folder: str | os.PathLike[str], figures: str | None = None) -> Path:
     """Write `report.html` from `report.json`, and each figure as PNG and PDF into the folder `figures`."""
     contents, page = _read(Path(folder) / CONTENTS_NAME), Path(folder) / PAGE_NAME
+    charts, listings = report_parts(contents)
+    svgs = {name: to_svg(draw_figure(chart)) for name, chart in charts.items()}
     template = Environment(loader=PackageLoader(__package__, "."), autoescape=True).get_template("page.html.jinja")
-    svgs = {name: to_svg(figure) for name, figure in draw_figures(contents).items()}
-    write_text(template.render(contents, figures=svgs, metric_names=METRIC_NAMES), page)
+    write_text(template.render(contents, charts=charts, svgs=svgs, listings=listings, metric_names=METRIC_NAMES), page)
     if figures is not None:
-        save_figures(draw_figures(contents), figures)
+        save_figures({name: draw_figure(chart) for name, chart in charts.items()}, figures)
     return page
+
+
+def figure_files(folder: str | os.PathLike[str]) -> list[str]:
+    """Return the names of the files that `rebuild_report` writes into `figures` for this run."""
+    charts, _ = report_parts(_read(Path(folder) / CONTENTS_NAME))
+    return [f"{name}.{suffix}" for name in charts for suffix in ("png", "pdf")]
 
 
 def _read(path: Path) -> dict[str, Any]:

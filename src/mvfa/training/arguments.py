@@ -8,10 +8,11 @@ from typing import Any, Self
 import torch
 from transformers import TrainingArguments
 
+from mvfa.evaluation.metrics import is_better_lower
 from mvfa.models.configuration import AffectConfig
+from mvfa.options import option
 
-LOWER_IS_BETTER = ("loss", "mae", "ece", "nll", "brier", "aurc")
-# Arguments of the parent that would be ignored or do harm here.
+# These arguments of the parent would be ignored or do harm here. Each has its one allowed value, and the reason.
 _FIXED = {
     "hub_strategy": ("end", "checkpoints hold pickles, which are never pushed"),
     "train_sampling_strategy": ("random", "rows are shuffled by dialogue, so that they share preambles"),
@@ -20,11 +21,12 @@ _FIXED = {
     "bf16_full_eval": (False, "it would round the trained weights; see dtype"),
     "fp16_full_eval": (False, "it would round the trained weights; see dtype"),
     "dataloader_drop_last": (False, "evaluation would lose rows"),
+    "batch_eval_metrics": (False, "metrics are computed on all rows at once"),
+    "include_for_metrics": ([], "compute_metrics gets the model's outputs and the labels"),
+    "prediction_loss_only": (False, "the task's metrics are always computed"),
+    "label_names": (None, "the processor names the labels"),
+    "remove_unused_columns": (False, "the processor chooses the columns"),
 }
-
-
-def _argument(default: Any, help: str) -> Any:
-    return field(default=default, metadata={"help": help})
 
 
 @dataclass
@@ -32,30 +34,32 @@ class MVFATrainingArguments(TrainingArguments):
     """`TrainingArguments` with defaults for these models. The Trainer sets those left at `None` to suit the model,
     the task and the number of rows."""
 
-    learning_rate: float | None = _argument(None, "Peak learning rate; by default suited to the model.")
-    num_train_epochs: float | None = _argument(None, "Most epochs; by default suited to the number of rows.")
-    per_device_train_batch_size: int | None = _argument(None, "Rows per step; by default suited to their number.")
-    per_device_eval_batch_size: int = _argument(128, "Rows per evaluation step.")
-    weight_decay: float = _argument(0.05, "AdamW's weight decay.")
-    lr_scheduler_type: str = _argument("cosine", "The schedule after the warm-up.")
-    warmup_steps: float = _argument(0.1, "Steps of linear warm-up, or below 1 their share of all steps.")
-    eval_strategy: str = _argument("epoch", "When to score the validation rows: epoch, steps or no.")
-    save_strategy: str | None = _argument(None, "When to save a checkpoint; by default at each evaluation.")
-    save_total_limit: int | None = _argument(2, "Checkpoints to keep, the best among them.")
-    load_best_model_at_end: bool | None = _argument(None, "End on the best checkpoint; by default if there is one.")
-    greater_is_better: bool | None = _argument(None, "By default as suits the metric.")
-    save_steps: float = _argument(500, "Steps between checkpoints, with the save strategy steps.")
-    metric_for_best_model: str | None = _argument(None, "By default weighted_f1 for classes and mae for scores.")
-    logging_steps: float = _argument(50, "Steps between logs.")
-    logging_nan_inf_filter: bool = _argument(False, "Hide non-finite losses from the log.")
-    remove_unused_columns: bool = _argument(False, "The processor chooses the columns.")
+    learning_rate: float | None = option(None, "Peak learning rate; by default suited to the model.")
+    num_train_epochs: float | None = option(None, "Most epochs; by default suited to the number of rows.")
+    per_device_train_batch_size: int | None = option(None, "Rows per step; by default suited to their number.")
+    per_device_eval_batch_size: int = option(128, "Rows per evaluation step.", incidental=True)
+    weight_decay: float = option(0.05, "AdamW's weight decay.")
+    lr_scheduler_type: str = option("cosine", "The schedule after the warm-up.")
+    warmup_steps: float = option(0.1, "Steps of linear warm-up, or below 1 their share of all steps.")
+    eval_strategy: str = option("epoch", "When to score the validation rows: epoch, steps or no.")
+    save_strategy: str | None = option(None, "When to save a checkpoint; by default at each evaluation.")
+    save_total_limit: int | None = option(2, "Checkpoints to keep, the best among them.")
+    load_best_model_at_end: bool | None = option(None, "End on the best checkpoint; by default if there is one.")
+    greater_is_better: bool | None = option(None, "By default as suits the metric.")
+    save_steps: float = option(500, "Steps between checkpoints, with the save strategy steps.")
+    metric_for_best_model: str | None = option(None, "By default weighted_f1 for classes and mae for scores.")
+    logging_steps: float = option(50, "Steps between logs.")
+    logging_nan_inf_filter: bool = option(False, "Hide non-finite losses from the log.")
+    remove_unused_columns: bool = option(False, "The processor chooses the columns.")
     dataloader_pin_memory: bool = field(default_factory=torch.cuda.is_available, metadata={"help": "Pin batches."})
-    hub_strategy: str = _argument("end", "Only end is allowed: checkpoints hold pickles, which are never pushed.")
+    hub_strategy: str = option("end", "Only end is allowed: checkpoints hold pickles, which are never pushed.")
 
-    early_stopping_patience: int = _argument(8, "Evaluations without a new best before stopping; 0 never stops.")
-    weight_averaging: float = _argument(0.15, "Evaluate a running mean over about this share of the steps; 0 for none.")
-    preamble_budget_gb: float | None = _argument(None, "Memory for kept preambles; by default half of what is free.")
-    calibrate: bool = _argument(True, "Calibrate confidence on the validation rows when training ends.")
+    early_stopping_patience: int = option(8, "Evaluations without a new best before stopping; 0 never stops.")
+    weight_averaging: float = option(0.15, "Evaluate a running mean over about this share of the steps; 0 for none.")
+    preamble_budget_gb: float | None = option(
+        None, "Memory for kept preambles; by default half of what is free.", incidental=True
+    )
+    calibrate: bool = option(True, "Calibrate confidence on the validation rows when training ends.")
 
     def __post_init__(self) -> None:
         evaluates = self.eval_strategy != "no"
@@ -70,22 +74,31 @@ class MVFATrainingArguments(TrainingArguments):
             if getattr(self, name) != value:
                 raise ValueError(f"{name} cannot be set: {reason}.")
         for name in ("learning_rate", "num_train_epochs", "per_device_train_batch_size", "per_device_eval_batch_size"):
-            if (value := getattr(self, name)) is not None and not value > 0:
+            value = getattr(self, name)
+            if value is not None and not value > 0:
                 raise ValueError(f"{name} must be above 0, not {value}.")
         metric, direction = self.metric_for_best_model, self.greater_is_better
         super().__post_init__()
-        self.metric_for_best_model, self.greater_is_better = metric, direction  # the Trainer knows the task
+        # The parent fills these in for the loss. They stay open until `completed` knows the task.
+        self.metric_for_best_model, self.greater_is_better = metric, direction
 
     def completed(self, config: AffectConfig, rows: int, validates: bool) -> Self:
-        """A copy with every choice made that was left open."""
+        """Return a copy in which every choice that was left open is made.
+
+        Args:
+            config: The model's config, which gives its task and its own defaults.
+            rows: The number of labelled training rows.
+            validates: Whether there are validation rows.
+        """
         args = copy.copy(self)
-        metric = "weighted_f1" if config.task == "classes" else "mae"
+        metric = config.get_task().main_metric
         for name, value in {**config.training_defaults(max(rows, 1)), "metric_for_best_model": metric}.items():
             if getattr(args, name) is None:
                 setattr(args, name, value)
         if args.greater_is_better is None:
-            args.greater_is_better = not str(args.metric_for_best_model).endswith(LOWER_IS_BETTER)
-        args._n_gpu = min(args.n_gpu, 1)  # DataParallel cannot divide prompts; several GPUs take several processes
+            args.greater_is_better = not is_better_lower(str(args.metric_for_best_model))
+        # DataParallel cannot divide a batch of prompts, so several GPUs take several processes.
+        args._n_gpu = min(args.n_gpu, 1)
         if not validates:
             args.eval_strategy, args.load_best_model_at_end = "no", False
         return args

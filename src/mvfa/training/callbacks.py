@@ -1,6 +1,8 @@
-"""What the Trainer does beside its steps: averaging weights, and stopping early."""
+"""What the Trainer does beside its steps: averaging weights, watching the loss, and stopping early."""
 
-from collections.abc import Iterator
+import json
+import math
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,9 +12,12 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
+from mvfa.models.processing import Example
+from mvfa.processes import Processes
 from mvfa.training.arguments import MVFATrainingArguments
 
 LIVE_WEIGHTS_NAME = "live_weights.safetensors"
+LOSSES_NAME = "losses.json"
 
 
 class WeightAveraging(TrainerCallback):
@@ -22,7 +27,8 @@ class WeightAveraging(TrainerCallback):
     def __init__(self, model: nn.Module, share: float) -> None:
         self.share = share
         self.parameters = {name: each for name, each in model.named_parameters() if each.requires_grad and share}
-        self.other: dict[str, torch.Tensor] = {}  # the mean, or the live weights while the mean is applied
+        # This holds the mean, or the live weights while the mean is applied.
+        self.other: dict[str, torch.Tensor] = {}
 
     def on_train_begin(self, args: Any, state: TrainerState, control: TrainerControl, **kwargs: Any) -> None:
         if not self.other:
@@ -65,6 +71,44 @@ class WeightAveraging(TrainerCallback):
             live = load_file(checkpoint / LIVE_WEIGHTS_NAME)
             self.other = {name: live[name].to(parameter.device) for name, parameter in self.parameters.items()}
             self._swap()
+
+
+class LossRecord:
+    """The training losses. They are looked at only before a log or a save, so that no step waits for the device."""
+
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        self.total, self.batches = 0.0, 0
+        self._unchecked: list[tuple[int, torch.Tensor, torch.Tensor]] = []
+
+    @property
+    def mean(self) -> float:
+        """The mean loss of every batch of the run, on all processes and before any resume too."""
+        return self.total / max(self.batches, 1)
+
+    def add(self, step: int, row_indices: torch.Tensor, loss: torch.Tensor) -> None:
+        self._unchecked.append((step, row_indices, loss.detach()))
+
+    def check(self, examples: Sequence[Example], processes: Processes) -> None:
+        """Count the new losses, and raise a `ValueError` that names the rows of the first that is not finite."""
+        own = [(step, rows.tolist(), loss.mean().item()) for step, rows, loss in self._unchecked]
+        self._unchecked = []
+        for step, rows, loss in processes.gather(own):
+            if not math.isfinite(loss):
+                ids = ", ".join(examples[row].row.id for row in rows)
+                raise ValueError(
+                    f"The loss became {loss} at step {step}, on the rows {ids}. "
+                    "Lower --learning_rate, or give --dtype float32."
+                )
+            self.total, self.batches = self.total + loss, self.batches + 1
+
+    def save(self, checkpoint: Path) -> None:
+        (checkpoint / LOSSES_NAME).write_text(json.dumps([self.total, self.batches]))
+
+    def load(self, checkpoint: Path) -> None:
+        self.total, self.batches = json.loads((checkpoint / LOSSES_NAME).read_bytes())
 
 
 class EarlyStopping(TrainerCallback):

@@ -6,6 +6,7 @@ processes.
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 from torch.utils.data import Dataset, Sampler
@@ -43,7 +44,8 @@ class TrainingRows(Dataset[Example]):
         return len(self.examples)
 
     def __getitem__(self, key: tuple[int, int]) -> Example:
-        example = self.examples[key[1]]
+        _, position = key
+        example = replace(self.examples[position], position=position)
         present = example.modalities
         draws = np.random.default_rng((self.seed, *key, 1)).random(len(present))
         hidden = [name for name, draw in zip(present, draws, strict=True) if draw < self.modality_dropout]

@@ -39,8 +39,8 @@ def test_a_missing_modality_is_a_vacuous_opinion():
 def test_the_kl_term_is_annealed_over_epochs():
     model, processor = build(dropout=0, stream_noise=0, kl_weight=1.0)
     losses = []
-    for model.epoch in (0, 5, 10, 20):
-        losses.append(model.train()(**processor(ROWS)).loss.item())
+    for epoch in (0, 5, 10, 20):
+        losses.append(model.train()(**processor(ROWS), epoch=epoch).loss.item())
     assert losses[0] < losses[1] < losses[2] == losses[3]
 
 
@@ -50,5 +50,5 @@ def test_long_narrow_streams_get_the_convolutional_encoder():
 
 
 def test_scores_are_refused():
-    with pytest.raises(ValueError, match="EMT-DS predicts classes"):
+    with pytest.raises(ValueError, match="EMT-DS model predicts classes"):
         build(tiny.make_rows(3, "scores"), modalities=["audio"])

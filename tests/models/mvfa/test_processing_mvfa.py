@@ -4,7 +4,7 @@ import tiny
 
 import mvfa
 from mvfa.models.mvfa.dialogues import cut_into_blocks
-from mvfa.models.mvfa.templates import TEMPLATES
+from mvfa.tasks import TASKS
 
 
 @pytest.fixture
@@ -36,7 +36,9 @@ def test_the_paper_layout_puts_the_pseudo_tokens_first_and_shows_no_context(proc
     assert prompts(processor_for(rows, layout="paper"), rows)[1].startswith("<s><Multimodal>@two</Multimodal> ")
 
 
-@pytest.mark.parametrize(("layout", "language", "task"), TEMPLATES)
+@pytest.mark.parametrize(
+    ("layout", "language", "task"), [(*key, name) for name in TASKS for key in TASKS[name].templates]
+)
 def test_no_template_leaves_a_slot_or_stray_space(processor_for, layout, language, task):
     rows = tiny.make_rows(3, task)
     for prompt in prompts(processor_for(rows, layout=layout, prompt_language=language), rows):
@@ -100,9 +102,9 @@ def test_training_varies_context_and_names_in_a_fixed_share_of_dialogues(process
 @pytest.mark.parametrize("seed", range(5))
 def test_blocks_cover_each_turn_once_at_linear_cost_and_ignore_later_turns(seed):
     sizes = np.random.default_rng(seed).integers(1, 70, 300).tolist()
-    blocks = list(cut_into_blocks(sizes, 64))
+    blocks = list(cut_into_blocks(sizes, 64, 0.25))
     assert [turn for _, first, stop in blocks for turn in range(first, stop)] == list(range(300))
     assert all(sum(sizes[start:stop]) <= 64 or stop - start == 1 for start, _, stop in blocks)
     assert sum(sum(sizes[start:stop]) for start, _, stop in blocks) < 1.5 * sum(sizes)
-    shorter = [block[:2] for block in cut_into_blocks(sizes[:151], 64)]
+    shorter = [block[:2] for block in cut_into_blocks(sizes[:151], 64, 0.25)]
     assert shorter == [block[:2] for block in blocks[: len(shorter)]]

@@ -1,8 +1,5 @@
 """ALMT's settings."""
 
-import math
-from typing import Any
-
 from mvfa.models.encoder import EncoderConfig
 from mvfa.options import checked, option
 
@@ -12,6 +9,7 @@ class ALMTConfig(EncoderConfig):
     """The settings of an ALMT model. The defaults depart from the authors' code where its recipes say so."""
 
     model_type = "almt"
+    title = "ALMT model"
 
     hidden_size: int = option(128, "Width of the fusion.", low=1)
     num_attention_heads: int = option(8, "Heads of the fusion's attention.", low=1)
@@ -24,9 +22,5 @@ class ALMTConfig(EncoderConfig):
     use_fusion: bool = option(True, "The cross-modal fusion. Off: the sum of both sides' means.")
     text_in_output: bool = option(True, "Let the text reach the output directly, unlike in the authors' code.")
 
-    def training_defaults(self, rows: int) -> dict[str, Any]:
-        return {
-            "learning_rate": 4e-4,
-            "per_device_train_batch_size": 32 if rows >= 2000 else 16,
-            "num_train_epochs": min(max(round((200 if self.uses_text else 700) / math.sqrt(rows)), 2), 30),
-        }
+    def unused_settings(self) -> dict[str, str]:
+        return super().unused_settings() | ({} if self.use_fusion else {"fusion_layers": "without the fusion"})

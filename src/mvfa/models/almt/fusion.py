@@ -107,11 +107,11 @@ class ALMTFusion(nn.Module):
         self.language = nn.ModuleList(Block(config) for _ in range(config.hyper_layers - 1))
         self.hyper = nn.Parameter(torch.ones(shape))
         self.hyper_layers = nn.ModuleList(
-            HyperLayer(config) for _ in range(config.hyper_layers * config.use_hyper_modality)
+            HyperLayer(config) for _ in range(config.hyper_layers if config.use_hyper_modality else 0)
         )
         self.token = nn.Parameter(torch.zeros(1, config.hidden_size))
         self.fusion_positions = nn.Parameter(torch.randn(2, shape[0] + 1, shape[1]) * scale)
-        self.fusion = nn.ModuleList(Block(config) for _ in range(config.fusion_layers * config.use_fusion))
+        self.fusion = nn.ModuleList(Block(config) for _ in range(config.fusion_layers if config.use_fusion else 0))
 
     def forward(self, text: Frames, streams: dict[str, Frames]) -> ALMTFeatures:
         embedded = {name: Frames(self.streams[name](each), each.mask[:, :1]) for name, each in streams.items()}

@@ -1,18 +1,22 @@
 """EMT-DS's settings."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
 
 from mvfa.models.emtds.opinions import FUSION_RULES
-from mvfa.models.encoder import EncoderConfig
+from mvfa.models.encoder import EncoderConfig, epochs_for
 from mvfa.options import checked, option
 from mvfa.utterance import Utterance
 
 JOINT_FUSIONS = ["concat", "attention"]
 Fusion = Literal[*FUSION_RULES, *JOINT_FUSIONS]  # type: ignore[valid-type]
+
+# A stream with this many frames, and this many for each of its values, is a raw signal rather than features.
+SIGNAL_FRAMES, SIGNAL_FRAMES_PER_VALUE = 48, 16
+# With fewer different texts than this, the text encoder would only learn them by heart, so it stays frozen.
+MIN_TEXTS_TO_TUNE = 100
 
 
 @checked
@@ -20,6 +24,8 @@ class EMTDSConfig(EncoderConfig):
     """The settings of an EMT-DS model, which predicts classes."""
 
     model_type = "emtds"
+    title = "EMT-DS model"
+    supported_tasks = ("classes",)
 
     max_frames: int = option(1024, "Frames per stream; neighbouring frames of a longer one are averaged.", low=1)
     dropout: float = option(0.3, "Dropout in the trained layers.", low=0, high=0.95)
@@ -27,7 +33,9 @@ class EMTDSConfig(EncoderConfig):
     hidden_size: int = option(128, "Width of each modality's encoder.", low=1)
     num_attention_heads: int = option(8, "Heads of the encoders' attention.", low=1)
     stream_layers: int = option(1, "Transformer layers over a stream's frames.", low=1)
-    signals: list[str] | None = option(None, "Streams that get the 1-D CNN; by default the long and narrow ones.")
+    signals: list[str] | None = option(
+        None, "Streams that get the 1-D CNN; by default the long and narrow ones.", from_data=True
+    )
     fusion: Fusion = option("dempster", "A rule over opinions, or one head over joined features.")
     evidential: bool = option(True, "Evidential heads. Off: softmax, for concat and attention.")
     risk: Literal["digamma", "squared_error"] = option("digamma", "The evidential risk; squared_error in the paper.")
@@ -39,8 +47,6 @@ class EMTDSConfig(EncoderConfig):
 
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
-        if self.task == "scores":
-            raise ValueError("EMT-DS predicts classes. For scores, choose --model_type mvfa or almt.")
         if not self.evidential and self.fusion not in JOINT_FUSIONS:
             raise ValueError("Softmax heads go with the fusion concat or attention; for Dempster's rule over softmax "
                              "outputs, choose the fusion softmax_dempster.")  # fmt: skip
@@ -49,20 +55,28 @@ class EMTDSConfig(EncoderConfig):
 
     @classmethod
     def _suited_to(cls, rows: Sequence[Utterance]) -> dict[str, Any]:
-        shapes = {
-            name: np.median([row.streams[name].shape for row in rows if name in row.streams], axis=0)
-            for name in {name for row in rows for name in row.streams}
-        }
-        signals = [name for name, (frames, width) in shapes.items() if frames >= 48 and frames >= 16 * width]
-        settings: dict[str, Any] = {"signals": sorted(signals)}
-        if len({row.text for row in rows}) < 100:  # too few texts to fine-tune an encoder on
+        signals = []
+        for name in sorted({name for row in rows for name in row.streams}):
+            frames, width = np.median([row.streams[name].shape for row in rows if name in row.streams], axis=0)
+            if frames >= max(SIGNAL_FRAMES, SIGNAL_FRAMES_PER_VALUE * width):
+                signals.append(name)
+        settings: dict[str, Any] = {"signals": signals}
+        if len({row.text for row in rows}) < MIN_TEXTS_TO_TUNE:
             settings["encoder_lr_scale"] = 0.0
         return settings
+
+    def unused_settings(self) -> dict[str, str]:
+        unused = super().unused_settings()
+        if self.fusion in JOINT_FUSIONS:
+            unused |= dict.fromkeys(("conflict_weight", "conflict_margin"), f"with the fusion {self.fusion}")
+        if not self.evidential or self.fusion == "softmax_dempster":
+            unused |= dict.fromkeys(("risk", "kl_weight", "kl_epochs"), "with softmax outputs")
+        return unused
 
     def training_defaults(self, rows: int) -> dict[str, Any]:
         tuned = self.uses_text and self.encoder_lr_scale > 0
         return {
             "learning_rate": 4e-4 if tuned else 1e-3,
             "per_device_train_batch_size": 32,
-            "num_train_epochs": min(max(round((200 if tuned else 400) / math.sqrt(rows)), 2), 30),
+            "num_train_epochs": epochs_for(rows, 200 if tuned else 400),
         }

@@ -1,5 +1,7 @@
 """The EMT-DS model: an encoder and an evidential head for each modality, and a rule that fuses their opinions."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -10,6 +12,7 @@ from mvfa.models.emtds.opinions import FUSION_RULES, Opinion, form_opinions, mea
 from mvfa.models.encoder import EncoderModel
 from mvfa.models.layers import ByStream, Frames
 from mvfa.models.modeling import AffectOutput
+from mvfa.tasks import Estimates
 
 RISKS = {"digamma": losses.digamma_risk, "squared_error": losses.squared_error_risk}
 
@@ -50,7 +53,7 @@ class EMTDSSignalEncoder(nn.Module):
             nn.Conv1d(size, after, 7, stride=stride, padding=3)
             for size, after, stride in zip(sizes, sizes[1:], (2, 2, 4, 4), strict=False)
         )
-        for convolution in self.convolutions:  # keeps the signal's size through layers that have no norm
+        for convolution in self.convolutions:  # This keeps the signal's size through layers that have no norm.
             nn.init.kaiming_normal_(convolution.weight)  # type: ignore[arg-type]
         self.transformer = EMTDSFrameEncoder(config, sizes[-1])
 
@@ -59,7 +62,7 @@ class EMTDSSignalEncoder(nn.Module):
         deviation = (Frames(centred.square(), frames.mask).mean()[:, None] + 1e-6).sqrt()
         views = [frames.values, centred / deviation, (1 + deviation.log() / 2).expand_as(centred)]
         states, mask = torch.cat(views, dim=-1).mT, frames.mask
-        for convolution in self.convolutions:  # zeroed padding looks just like the end of the row
+        for convolution in self.convolutions:  # Zeroed padding looks just like the end of the row.
             states, mask = F.gelu(convolution(states * mask[:, None])), mask[:, :: convolution.stride[0]]  # type: ignore[index]
         return self.transformer(Frames(states.mT, mask))
 
@@ -81,19 +84,18 @@ class EMTDSModel(EncoderModel):
 
     def build(self) -> None:
         config, width = self.config, self.config.hidden_size
-        self.names = ["text"] * config.uses_text + list(config.streams)
+        self.names = ["text", *config.streams] if config.uses_text else list(config.streams)
         if self.encoder is not None:
             self.text_projection = nn.Linear(self.encoder.config.hidden_size, width)
-        self.stream_encoders = ByStream(
-            {
-                name: (EMTDSSignalEncoder if name in (config.signals or ()) else EMTDSFrameEncoder)(
-                    config, spec["width"]
-                )
-                for name, spec in config.streams.items()
-            }
-        )
-        for name in config.streams.keys() & {*(config.signals or ())}:
-            self.standardizers[name].noise = 0.0  # at the scale of its level, noise would erase a signal's shape
+        encoders: dict[str, nn.Module] = {}
+        for name, spec in config.streams.items():
+            if name in (config.signals or ()):
+                encoders[name] = EMTDSSignalEncoder(config, spec["width"])
+                # Noise at the scale of a signal's level would erase its shape.
+                self.standardizers[name].noise = 0.0
+            else:
+                encoders[name] = EMTDSFrameEncoder(config, spec["width"])
+        self.stream_encoders = ByStream(encoders)
         if config.fusion in JOINT_FUSIONS:
             self.joint_head = EMTDSHead(config, width * len(self.names))
         else:
@@ -110,60 +112,66 @@ class EMTDSModel(EncoderModel):
         input_ids: Tensor | None = None,
         attention_mask: Tensor | None = None,
         labels: Tensor | None = None,
+        epoch: float = math.inf,
     ) -> AffectOutput:
-        standardized = self._standardize(streams, stream_masks).items()
-        encoded = [(self.stream_encoders[name](frames), frames.present) for name, frames in standardized]
-        if self.encoder is not None:
-            text = self._encode_text(input_ids, attention_mask)
-            encoded.insert(0, (self.text_projection(text.mean()), text.present))
-        features, present = (torch.stack(each, dim=1) for each in zip(*encoded, strict=True))
-        features = features * present[..., None]  # (rows, modalities, width)
-        if self.config.fusion in JOINT_FUSIONS:
-            return self._joint(features, present, labels)
+        """`epoch` is the number of epochs done, over which the weight of the KL term rises."""
+        modalities = self.encode(streams, stream_masks, input_ids, attention_mask)
+        pooled = [
+            self.text_projection(frames.mean()) if name == "text" else self.stream_encoders[name](frames)
+            for name, frames in modalities.items()
+        ]
+        present = torch.stack([frames.present for frames in modalities.values()], dim=1)
+        features = torch.stack(pooled, dim=1) * present[..., None]  # (rows, modalities, width)
+        fuse = self._fuse_features if self.config.fusion in JOINT_FUSIONS else self._fuse_opinions
+        loss, estimates = fuse(features, present, None if labels is None else labels.to(self.device), epoch)
+        return self.conclude(loss, estimates, modalities)
 
+    def _fuse_opinions(
+        self, features: Tensor, present: Tensor, labels: Tensor | None, epoch: float
+    ) -> tuple[Tensor | None, Estimates]:
         logits = torch.stack([self.heads[name](features[:, index]) for index, name in enumerate(self.names)], dim=1)
         evidence = self._evidence(logits)
         gate = {"gate_logits": self.gate(features.flatten(1))} if self.config.fusion == "reliability_gated" else {}
         fused: Opinion = FUSION_RULES[self.config.fusion](evidence, present, **gate)
         conflict, loss = mean_conflict(evidence, present), None
         if labels is not None:
-            if self.config.fusion == "softmax_dempster":  # no uncertainty, and so no Dirichlet to score
+            if self.config.fusion == "softmax_dempster":  # It has no uncertainty, and so no Dirichlet to score.
                 own = F.cross_entropy(logits.mT, labels[:, None].expand_as(present), reduction="none")
                 joint = F.cross_entropy((logits * present[..., None]).sum(1), labels, reduction="none")
             else:
-                own, joint = self._risk(evidence, labels), self._risk(fused.evidence, labels)
+                own, joint = self._risk(evidence, labels, epoch), self._risk(fused.evidence, labels, epoch)
             hinge = losses.conflict_hinge(conflict, fused.probabilities, labels, self.config.conflict_margin)
             loss = ((own * present).sum(1) + joint + self.config.conflict_weight * hinge).mean()
-        opinions = form_opinions(evidence, present)
-        details = {"uncertainty": fused.uncertainty, "conflict": conflict}
-        for index, name in enumerate(self.names):
-            details[name] = opinions.probabilities[:, index].where(present[:, index, None], torch.nan)
-            details[f"{name}_uncertainty"] = opinions.uncertainty[:, index]
-        return self._class_output(loss, fused.probabilities.clamp(min=1e-12).log(), self._masks(present), **details)
 
-    def _joint(self, features: Tensor, present: Tensor, labels: Tensor | None) -> AffectOutput:
-        """The paper's controls, with one head over all the modalities' features."""
+        log_probs = fused.probabilities.clamp(min=1e-12).log()
+        estimates = {"logits": log_probs, "uncertainty": fused.uncertainty, "conflict": conflict}
+        opinions = form_opinions(evidence, present)
+        for index, name in enumerate(self.names):
+            estimates[name] = opinions.probabilities[:, index].where(present[:, index, None], torch.nan)
+            estimates[f"{name}_uncertainty"] = opinions.uncertainty[:, index]
+        return loss, estimates
+
+    def _fuse_features(
+        self, features: Tensor, present: Tensor, labels: Tensor | None, epoch: float
+    ) -> tuple[Tensor | None, Estimates]:
+        """These are the paper's controls, with one head over all the modalities' features."""
         if self.config.fusion == "attention":
             padding = ~present & present.any(1, keepdim=True)
-            read = self.attention(features, features, features, padding, need_weights=False)[0]
-            features = features + read * present[..., None]
+            attended = self.attention(features, features, features, padding, need_weights=False)[0]
+            features = features + attended * present[..., None]
         logits = self.joint_head(features.flatten(1))
         if not self.config.evidential:
-            loss = None if labels is None else F.cross_entropy(logits, labels)
-            return self._class_output(loss, logits, self._masks(present))
+            return None if labels is None else F.cross_entropy(logits, labels), {"logits": logits}
         evidence = self._evidence(logits)
-        loss = None if labels is None else self._risk(evidence, labels).mean()
-        return self._class_output(loss, evidence.log1p(), self._masks(present), uncertainty=1 / (1 + evidence.mean(-1)))
-
-    def _masks(self, present: Tensor) -> dict[str, Tensor]:
-        return dict(zip(self.names, present.split(1, dim=1), strict=True))
+        loss = None if labels is None else self._risk(evidence, labels, epoch).mean()
+        return loss, {"logits": evidence.log1p(), "uncertainty": 1 / (1 + evidence.mean(-1))}
 
     def _evidence(self, logits: Tensor) -> Tensor:
         evidence = F.softplus(logits.float())
         return evidence / (evidence.sum(-1, keepdim=True) / self.config.max_evidence).clamp(min=1)
 
-    def _risk(self, evidence: Tensor, labels: Tensor) -> Tensor:
+    def _risk(self, evidence: Tensor, labels: Tensor, epoch: float) -> Tensor:
         config = self.config
-        risen = min(1, self.epoch / config.kl_epochs) if self.training and config.kl_epochs else 1
+        risen = min(1, epoch / config.kl_epochs) if config.kl_epochs else 1
         weight = config.kl_weight * (0.01 + 0.99 * risen)
         return RISKS[config.risk](evidence, labels) + weight * losses.misleading_evidence_kl(evidence, labels)

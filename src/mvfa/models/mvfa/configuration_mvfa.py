@@ -1,15 +1,15 @@
 """MVFA's settings."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from transformers import PreTrainedConfig
 
 from mvfa.backbone.loading import max_positions
 from mvfa.models.configuration import AffectConfig
-from mvfa.models.mvfa.templates import TEMPLATES
 from mvfa.options import checked, option
+from mvfa.tasks import Task, find_task
 from mvfa.utterance import Utterance
 
 VIEWS = ["max", "mean", "attention"]
@@ -27,14 +27,18 @@ class MVFAConfig(AffectConfig):
     """
 
     model_type = "mvfa"
+    title = "MVFA adapter"
     default_backbone = "HuggingFaceTB/SmolLM2-135M"
 
     layout: Literal["fast", "paper"] | None = option(None, "Where the pseudo-tokens stand; by default fast.")
     prompt_language: Literal["en", "zh"] = option("en", "Language of the prompt; by default that of the text.")
     template: str | None = option(None, "Your own prompt, with the slots {text}, {pseudo} and {answers}.")
-    use_context: bool | None = option(None, "Show earlier turns of the dialogue; by default in the fast layout.")
-    use_speakers: bool | None = option(None, "Show speakers' names; by default in the fast layout.")
+    use_context: bool | None = option(
+        None, "Show earlier turns of the dialogue; by default in the fast layout.", from_data=True
+    )
+    use_speakers: bool | None = option(None, "Show speakers' names; by default in the fast layout.", from_data=True)
     context_tokens: int = option(192, "Most tokens in a block of a dialogue.", low=1)
+    context_overlap: float = option(0.25, "Share of a block that may repeat the turns before it.", low=0, high=0.9)
     context_dropout: float = option(0.2, "Share of dialogues trained without context or true names.", low=0, high=1)
     text_layers: list[float] = option([0.6, 0.75], "Depths of the hidden states that are pooled.", low=0, high=1)
     text_dropout: float = option(0.2, "Dropout on the text's features.", low=0, high=0.95)
@@ -71,7 +75,9 @@ class MVFAConfig(AffectConfig):
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
         # The wording is stored, so that a saved adapter never depends on a later release's.
-        self.template = self.template or TEMPLATES[self.layout or "fast", self.prompt_language, self.task or ""]
+        self.template = (
+            self.template or find_task(str(self.task)).templates[self.layout or "fast", self.prompt_language]
+        )
         layout: Any = "fast" if self.template.find("{text}") < self.template.find("{pseudo}") else "paper"
         if self.layout not in (None, layout):
             raise ValueError(f"The order of the template's slots is that of the {layout} layout, not of {self.layout}.")
@@ -80,8 +86,6 @@ class MVFAConfig(AffectConfig):
             raise ValueError("use_context needs the fast layout, in which the text precedes the pseudo-tokens.")
         self.use_context = self.layout == "fast" if self.use_context is None else self.use_context
         self.use_speakers = self.layout == "fast" if self.use_speakers is None else self.use_speakers
-        if self.class_balance and self.decoding == "greedy":
-            raise ValueError("Greedy decoding takes the LLM's own answer, so it cannot go with class_balance.")
         if not self.views or not self.text_layers:
             raise ValueError("views and text_layers each need at least one value.")
         if self.hidden_size % self.num_attention_heads:
@@ -117,6 +121,41 @@ class MVFAConfig(AffectConfig):
             "backbone_hidden_size": config.hidden_size,
             "backbone_layers": config.num_hidden_layers,
             "backbone_positions": max_positions(config),
+        }
+
+    def inherited_settings(self, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
+        settings = super().inherited_settings(task, given) | {"backbone_signature": self.backbone_signature}
+        if task.name != self.task or given.keys() & {"layout", "prompt_language"}:
+            del settings["template"]  # Its wording belongs to the old task, layout and language.
+        if "template" in given:
+            del settings["layout"]
+        return settings
+
+    def unused_settings(self) -> dict[str, str]:
+        conditions = [
+            (self.head == "linear", "with a linear head", ("lora_rank", "lora_alpha", "lora_target_modules")),
+            (not self.lora_rank, "without lora_rank", ("lora_alpha", "lora_target_modules")),
+            (self.layout == "paper", "in the paper layout", ("text_layers",)),
+            (not self.use_context, "without context", ("context_overlap",)),
+            (not self.streams, "without streams", ("lstm_size", "lstm_layers", "stream_shortcut")),
+            ("video" not in self.streams, "without video", ("video_lstm_size",)),
+            (not self.use_mtf, "without MTF", ("views",)),
+            (not self.use_enqf, "without ENQF", ("qformer_layers", "enhancement")),
+            (
+                self.fusion in ("mse", "almt"),
+                f"with the fusion {self.fusion}",
+                ("views", "use_mtf", "use_enqf", "qformer_layers", "enhancement"),
+            ),
+        ]
+        own = {name: reason for applies, reason, names in conditions if applies for name in names}
+        return super().unused_settings() | own
+
+    def card_rows(self) -> dict[str, str]:
+        context, speakers = ("with" if each else "without" for each in (self.use_context, self.use_speakers))
+        return {
+            "Pseudo-tokens": f"{self.num_virtual_tokens}, for a frozen LLM that loads by itself under its own licence",
+            "Prompt": f"{self.layout} layout, {context} earlier turns, {speakers} speakers' names",
+            "Fusion": self.fusion,
         }
 
     def training_defaults(self, rows: int) -> dict[str, Any]:

@@ -7,9 +7,6 @@ from zlib import crc32
 
 from mvfa.utterance import Utterance
 
-# The share of a block that may repeat the last turns of the block before it.
-OVERLAP = 0.25
-
 
 def dialogues_of(rows: Sequence[Utterance]) -> list[list[int]]:
     """Row numbers by dialogue, in the order of the turns. A row with no dialogue, or its own context, is alone."""
@@ -25,7 +22,7 @@ def dialogues_of(rows: Sequence[Utterance]) -> list[list[int]]:
     return list(members.values())
 
 
-def cut_into_blocks(sizes: Sequence[int], limit: int) -> Iterator[tuple[int, int, int]]:
+def cut_into_blocks(sizes: Sequence[int], limit: int, overlap: float) -> Iterator[tuple[int, int, int]]:
     """Cut turns of these sizes greedily from the start, so that no cut depends on a later turn.
 
     Yields `(start, first, stop)`: turns `start:first` are repeated as context, and `first:stop` are the block's own.
@@ -33,7 +30,7 @@ def cut_into_blocks(sizes: Sequence[int], limit: int) -> Iterator[tuple[int, int
     first = 0
     while first < len(sizes):
         start, repeated = first, 0
-        while start and repeated + sizes[start - 1] <= min(OVERLAP * limit, limit - sizes[first]):
+        while start and repeated + sizes[start - 1] <= min(overlap * limit, limit - sizes[first]):
             start -= 1
             repeated += sizes[start]
         stop, total = first + 1, repeated + sizes[first]

@@ -1,5 +1,6 @@
 """The MVFA model: stream and text encoders, a fusion, and the frozen LLM that answers."""
 
+import gc
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -8,12 +9,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from transformers import PreTrainedModel
+from transformers import PreTrainedModel, set_seed
 
 from mvfa.backbone.answers import Answers
 from mvfa.backbone.engine import Engine
 from mvfa.backbone.loading import load_backbone
-from mvfa.backbone.lora import add_lora, has_lora
+from mvfa.backbone.lora import add_lora, has_lora, remove_lora
 from mvfa.backbone.prompts import Prompt
 from mvfa.backbone.transfer import send
 from mvfa.hub.checkpoint import backbone_hub_options
@@ -23,7 +24,8 @@ from mvfa.models.mvfa.configuration_mvfa import MVFAConfig
 from mvfa.models.mvfa.fusions import find_fusion
 from mvfa.models.processing import Example
 from mvfa.models.streams import length_mask
-from mvfa.tasks import Scores
+from mvfa.processes import ALONE, Processes
+from mvfa.sequences import batches
 
 STATISTICS_ROWS = 512
 MANY_TEXTS = 64
@@ -60,10 +62,10 @@ class MVFATextEncoder(nn.Module):
     def __init__(self, config: MVFAConfig) -> None:
         super().__init__()
         width = (config.backbone_hidden_size or 0) * max(len(config.state_layers), 1)
-        self.standardizer = Standardizer(width)
+        self.standardizer = Standardizer(width, config.clip_deviations)
         self.dropout = Dropout(config.text_dropout)
         self.projection = nn.Linear(width, config.hidden_size)
-        self.cue_standardizer = Standardizer(width) if config.state_layers else None
+        self.cue_standardizer = Standardizer(width, config.clip_deviations) if config.state_layers else None
         self.cue_projection = nn.Linear(width, config.hidden_size, bias=False) if config.state_layers else None
 
     def fit(self, features: Sequence[Tensor], different_texts: int) -> None:
@@ -113,6 +115,7 @@ class MVFAModel(AffectModel):
 
     def __init__(self, config: MVFAConfig, backbone: PreTrainedModel | bool = True, **placement: Any) -> None:
         super().__init__(config)
+        config = self.config
         fusion = find_fusion(config.fusion)
         if backbone is True:
             backbone = self.load_backbone(config, {}, **placement)
@@ -143,6 +146,18 @@ class MVFAModel(AffectModel):
     def _for_loading(cls, config: Any, hub: dict[str, Any], **options: Any) -> Self:
         return cls(config, options.pop("backbone", None) or cls.load_backbone(config, hub, **options))
 
+    @classmethod
+    def for_run(cls, config: Any, shared: dict[Any, Any], seed: int, **placement: Any) -> Self:
+        key = config.base_model_name_or_path, config.base_model_revision, config.quantization, str(placement)
+        if key not in shared:
+            if shared:  # Two LLMs are never in memory at once.
+                shared.clear()
+                gc.collect()
+            shared[key] = cls.load_backbone(config, {}, **placement)
+        remove_lora(shared[key])
+        set_seed(seed)
+        return cls(config, shared[key])
+
     def _attach(self, backbone: PreTrainedModel) -> None:
         config = self.config
         if has_lora(backbone):
@@ -168,7 +183,13 @@ class MVFAModel(AffectModel):
                     layer.training = mode
         return self
 
-    def prepare(self, examples: Sequence[Example], budget: float | None = None, progress: bool = False) -> None:
+    def prepare(
+        self,
+        examples: Sequence[Example],
+        budget: float | None = None,
+        progress: bool = False,
+        processes: Processes = ALONE,
+    ) -> None:
         self.engine.preambles.keep((example.text.block for example in examples if example.text), budget, progress)
 
     @torch.no_grad()
@@ -184,6 +205,18 @@ class MVFAModel(AffectModel):
             batches = (self._text_features(sample[start : start + 16]) for start in range(0, len(sample), 16))
             features = [tokens.clone() for batch in batches for tokens in batch]
             self.text_encoder.fit(features, different_texts=len({prompt.text for prompt in prompts}))
+
+    @torch.no_grad()
+    def text_features(self, examples: Sequence[Example]) -> np.ndarray | None:
+        """The mean of each row's token features, and those of its last token. Both are NaN for a row without text."""
+        if self.text_encoder is None:
+            return None
+        features = np.full((len(examples), 2 * len(self.text_encoder.standardizer.mean)), np.nan, np.float32)
+        for rows in batches([row for row, example in enumerate(examples) if example.text], 128):
+            states = self._text_features([examples[row].text for row in rows])
+            pooled = [torch.cat([tokens.float().mean(0), tokens[-1].float()]) for tokens in states]
+            features[list(rows)] = torch.stack(pooled).cpu().numpy()
+        return features
 
     def _text_features(self, prompts: Sequence[Prompt]) -> Sequence[Tensor]:
         if self.config.layout == "fast":
@@ -213,7 +246,7 @@ class MVFAModel(AffectModel):
     ) -> AffectOutput:
         """The loss is the mean over rows of the next-token loss per token of the right answer."""
         pseudo_tokens = self.get_pseudo_tokens(prompts, streams, stream_masks)
-        targets = None if labels is None else self._answer_indices(labels)
+        targets = None if labels is None else self.task.answer_indices(labels.to(pseudo_tokens.device), self.training)
         if self.config.head == "linear":
             fused = (pseudo_tokens / self.config.token_gain - self.anchor) / self.token_scale
             logits = self.classifier(fused.flatten(1))
@@ -224,28 +257,9 @@ class MVFAModel(AffectModel):
             token_log_probs = self.engine.score(prompts, pseudo_tokens, answers)
             logits, greedy = token_log_probs.sum(-1), answers.greedy(token_log_probs)
             loss = None if targets is None else F.nll_loss(logits / send(answers.real.sum(1), logits.device), targets)
-        has_text = send([[bool(prompt.text)] for prompt in prompts], logits.device, bool)
-        return self._decode(loss, logits, greedy, stream_masks | {"text": has_text})
-
-    def _answer_indices(self, labels: Tensor) -> Tensor:
-        if not isinstance(self.task, Scores):
-            return labels
-        share = (labels - self.task.low) / (self.task.high - self.task.low)
-        if self.training and self.config.score_jitter:  # teaches that neighbouring answers are alike
-            share = share + torch.randn_like(share) * self.config.score_jitter
-        return (share.clamp(0, 1) * (len(self.task.grid) - 1)).round().long()
-
-    def _decode(self, loss: Tensor | None, logits: Tensor, greedy: Tensor, masks: dict[str, Tensor]) -> AffectOutput:
-        if not isinstance(self.task, Scores):
-            output = self._class_output(loss, logits, masks)
-            if self.config.decoding == "greedy":
-                output.predictions = greedy
-            return output
-        grid, probabilities = send(self.task.grid, logits.device, np.float32), logits.softmax(-1)
-        median = grid[(probabilities.cumsum(-1) >= 0.5).int().argmax(-1)]
-        scores = {"mean": probabilities @ grid, "median": median, "greedy": grid[greedy]}[self.config.decoding]
-        spread = (probabilities * (grid - scores[:, None]).abs()).sum(-1) + (grid[1] - grid[0]) / 2
-        return self._score_output(loss, scores, logits.log_softmax(-1), spread)
+        present = {name: mask[:, 0] for name, mask in stream_masks.items()}
+        present["text"] = send([bool(prompt.text) for prompt in prompts], logits.device, bool)
+        return self._conclude(loss, self.task.read_answers(logits, greedy), present)
 
     @torch.no_grad()
     def generate(

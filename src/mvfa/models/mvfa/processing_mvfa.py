@@ -13,7 +13,6 @@ from mvfa.models.mvfa.configuration_mvfa import MVFAConfig
 from mvfa.models.mvfa.dialogues import cut_into_blocks, dialogues_of, vary_dialogues
 from mvfa.models.mvfa.templates import parse_template
 from mvfa.models.processing import AffectProcessor
-from mvfa.tasks import Classes
 from mvfa.utterance import Turn, Utterance
 
 logger = logging.getLogger(__name__)
@@ -89,7 +88,9 @@ class MVFAProcessor(AffectProcessor):
             return [Prompt(empty, suffix=self._middle + text + self._end, text=text) for text in texts]
         turns = [self._newline + text for text in texts]
         prompts = []
-        for start, first, stop in cut_into_blocks(list(map(len, turns)), min(self.config.context_tokens, self._room)):
+        for start, first, stop in cut_into_blocks(
+            list(map(len, turns)), min(self.config.context_tokens, self._room), self.config.context_overlap
+        ):
             block = Block(empty.head, tuple(turns[start:stop]), empty.cue)
             prompts += [Prompt(block, turn - start, self._end, texts[turn]) for turn in range(first, stop)]
         return prompts
@@ -99,8 +100,7 @@ class MVFAProcessor(AffectProcessor):
 
     def batch_decode(self, sequences: Tensor) -> list[str | float | None]:
         """The label or score of each row of `model.generate`. Anything but a whole allowed answer gives `None`."""
-        values = self.task.labels if isinstance(self.task, Classes) else self.task.grid.tolist()
-        meaning = dict(zip(self.answers.sequences, values, strict=True))
+        meaning = dict(zip(self.answers.sequences, self.task.answer_values(), strict=True))
         return [meaning.get(tuple(token for token in tokens if token >= 0)) for tokens in sequences.tolist()]
 
 

@@ -1,0 +1,80 @@
+"""What a model predicts. A task owns all that depends on the kind of label, and nothing else asks which task it is."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from mvfa.tasks.classes import Classes
+from mvfa.tasks.scores import Scores
+from mvfa.tasks.task import Estimates, Task, ValidationRows
+from mvfa.utterance import Utterance
+
+__all__ = [
+    "TASKS",
+    "Classes",
+    "Estimates",
+    "Scores",
+    "Task",
+    "ValidationRows",
+    "find_task",
+    "infer_task",
+    "named_task",
+    "register_task",
+]
+
+TASKS: dict[str, type[Task]] = {}
+
+
+def register_task(task: type[Task]) -> type[Task]:
+    """Make a task available as `--task NAME`. Tasks that are registered later are offered the labels first."""
+    TASKS[task.name] = task
+    return task
+
+
+register_task(Classes)
+register_task(Scores)
+
+
+def find_task(name: str) -> type[Task]:
+    """Return the task that is registered under this name."""
+    if name not in TASKS:
+        raise ValueError(f"task must be one of {', '.join(TASKS)}, not {name!r}.")
+    return TASKS[name]
+
+
+def named_task(task: str | None, **given: Any) -> type[Task] | None:
+    """Return the task that is named, or that a given setting such as `labels` belongs to, or else `None`."""
+    settings = [name for name, value in given.items() if value]
+    if task is None and not settings:
+        return None
+    for candidate in [find_task(task)] if task else TASKS.values():
+        if all(name in candidate.defined_by for name in settings):
+            return candidate
+    uses = [f"--{name} goes with --task {each.name}" for each in TASKS.values() for name in each.defined_by]
+    raise ValueError(f"{', and '.join(uses)}. Give one of them.")
+
+
+def infer_task(
+    rows: Sequence[Utterance],
+    task: str | None = None,
+    labels: Sequence[str] | None = None,
+    score_range: Sequence[float] | None = None,
+) -> Task:
+    """Complete what the user stated about the task from the labels of the training rows.
+
+    Args:
+        rows: The training rows. Those without a label are passed over.
+        task: The task's name, if it was given.
+        labels: The classes, if they were given.
+        score_range: The lowest and the highest score, if they were given.
+
+    Example:
+        >>> infer_task([Utterance("1", label="joy"), Utterance("2", label="anger")]).labels
+        ('anger', 'joy')
+    """
+    labelled = [row for row in rows if row.label is not None]
+    if not labelled:
+        source = rows[0].origin.rpartition(",")[0] if rows else ""
+        raise ValueError(f"{source or 'The training data'}: no training row has a value in the column 'label'.")
+    given = {"labels": labels, "score_range": score_range}
+    kind = named_task(task, **given) or next(each for each in reversed(TASKS.values()) if each.recognises(labelled))
+    return kind.from_rows(labelled, **{name: given[name] for name in kind.defined_by})

@@ -1,0 +1,427 @@
+"""The task of choosing one class for each row."""
+
+import math
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import count
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mvfa.evaluation import charts
+from mvfa.evaluation.charts import Chart, Listing
+from mvfa.evaluation.metrics import class_metrics, never_predicted
+from mvfa.evaluation.reliability import aurc, confidence_metrics, reliability_bins, risk_coverage
+from mvfa.tasks.task import Estimates, Task, ValidationRows, as_number, label_cell, review_threshold
+from mvfa.utterance import Utterance
+
+MAX_CLASSES = 1000
+MAX_DRAWN_CLASSES = 20
+TEMPERATURE_RANGE = (0.05, 20.0)
+CONFLICT_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
+INVERSE_PENALTIES = (1e-3, 1e-2, 1e-1, 1.0)
+
+
+def _spelling(label: object) -> str:
+    return f"{label:g}" if isinstance(label, float) else str(label).strip()
+
+
+def _identity(label: object) -> str | float:
+    """Return what the spellings of one class have in common: `Joy` is `joy`, and `1.0` is `1`."""
+    number = as_number(label)
+    return _spelling(label).casefold() if number is None else number
+
+
+def _as_answers(codes: Sequence[int]) -> tuple[str, ...]:
+    """Write codes at one width, so that none is the start of another."""
+    width = len(str(max(codes)))
+    return tuple(f"{code:0{width}d}" for code in codes)
+
+
+class ClassHead(nn.Module):
+    """A linear layer that is trained by cross-entropy."""
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.classifier = nn.Linear(width, classes)
+
+    def forward(self, features: Tensor, labels: Tensor | None) -> tuple[Tensor | None, Estimates]:
+        logits = self.classifier(features)
+        return None if labels is None else F.cross_entropy(logits, labels), {"logits": logits}
+
+
+@dataclass(frozen=True)
+class Classes(Task):
+    """A set of classes. A target is an index into `labels`.
+
+    Its estimates are `logits`, (rows, classes). A model may add its own `conflict`, (rows,), which then takes part in
+    the review score, and under a modality's name that modality's probabilities, (rows, classes).
+
+    Attributes:
+        answers: The LLM's answer for each class. By default it is the class's index.
+        counts: The training rows of each class.
+        balance: How far the choice favours rare classes, from 0 to 1.
+        greedy: Whether the LLM's own greedy answer is the prediction.
+    """
+
+    labels: tuple[str, ...]
+    answers: tuple[str, ...] = ()
+    counts: tuple[int, ...] = ()
+    balance: float = 0.0
+    greedy: bool = False
+
+    name = "classes"
+    subject = "emotion recognition"
+    noun = "Emotion"
+    defined_by = ("labels",)
+    other_settings = ("class_balance",)
+    main_metric = "weighted_f1"
+    shown_metrics = (
+        *("weighted_f1", "accuracy", "unweighted_accuracy", "macro_f1", "majority_accuracy"),
+        *("ece", "nll", "brier", "aurc"),
+    )
+    calibration_metrics = ("ece", "nll", "brier", "aurc", "errors_caught_at_20")
+    robustness_metrics = ("accuracy", "weighted_f1", "ece")
+    number_columns = ("confidence", "review_score", "uncertainty", "conflict")
+    templates = {
+        ("fast", "en"): "The emotion of each line is one of {answers}.\n{text} (feeling{pseudo}",
+        ("fast", "zh"): "每句话的情绪是以下之一：{answers}。\n{text}（情绪：{pseudo}",
+        ("paper", "en"): (
+            "<Multimodal>{pseudo}{text}</Multimodal> Name the emotion of the content above by its code: {answers}. "
+            "Answer:"
+        ),
+        ("paper", "zh"): "<多模态>{pseudo}{text}</多模态>请用编号给出以上内容的情绪：{answers}。答案：",
+    }
+
+    def __post_init__(self) -> None:
+        if not 2 <= len(self.labels) <= MAX_CLASSES:
+            raise ValueError(f"A task needs 2 to {MAX_CLASSES} classes, but the labels give {len(self.labels)}.")
+        if len(self._indices) < len(self.labels):
+            raise ValueError(f"The labels {list(self.labels)} name one class twice.")
+        if not self.answers:
+            object.__setattr__(self, "answers", _as_answers(range(len(self.labels))))
+        if len(self.answers) != len(self.labels):
+            raise ValueError(f"There are {len(self.labels)} labels, but {len(self.answers)} answers.")
+        if self.balance and not self.counts:
+            raise ValueError("class_balance needs the `label_counts` that `from_data` records.")
+        if self.balance and self.greedy:
+            raise ValueError("Greedy decoding takes the LLM's own answer, so it cannot go with class_balance.")
+
+    @classmethod
+    def recognises(cls, rows: Sequence[Utterance]) -> bool:
+        return True
+
+    @classmethod
+    def from_rows(cls, rows: Sequence[Utterance], **given: Any) -> Self:
+        if given["labels"]:
+            return cls(tuple(given["labels"]))
+        spellings = {_identity(row.label): _spelling(row.label) for row in reversed(rows)}
+        numbers_first = sorted(spellings, key=lambda identity: (isinstance(identity, str), identity))
+        return cls(tuple(spellings[identity] for identity in numbers_first))
+
+    @classmethod
+    def from_config(cls, config: Any) -> Self:
+        return cls(
+            labels=tuple(config.labels),
+            answers=tuple(config.answers or ()),
+            counts=tuple(config.label_counts or ()),
+            balance=config.class_balance,
+            greedy=getattr(config, "decoding", None) == "greedy",
+        )
+
+    def settings(self) -> dict[str, Any]:
+        return {"task": self.name, "labels": list(self.labels)}
+
+    def describe(self) -> dict[str, str]:
+        lines = {"Labels": ", ".join(self.labels)}
+        if self.balance:
+            lines["Choice of class"] = (
+                f"Favours rare classes (class_balance={self.balance}), so it is not always the most probable"
+            )
+        return lines
+
+    def count(self, rows: Sequence[Utterance]) -> dict[str, Any]:
+        counts = Counter(self.target(row) for row in rows if row.label is not None)
+        return {"label_counts": [counts[index] for index in range(len(self.labels))]}
+
+    def inherit(self, source: Task) -> dict[str, Any]:
+        """Every class that `source` knew keeps its numeric code, and new classes take codes that were never used."""
+        shared = self.shared_outputs(source)
+        if not shared or not all(answer.isdecimal() for answer in source.answers):
+            return {}
+        old_codes = [int(answer) for answer in source.answers]
+        kept = {index: old_codes[old_index] for index, old_index in shared.items()}
+        first_free = max(old_codes) + 1
+        if first_free + len(self.labels) - len(kept) > 10 ** len(source.answers[0]):
+            first_free = 0  # Reusing a dropped class's code does less harm than making every code longer.
+        free = (code for code in count(first_free) if code not in kept.values())
+        codes = [kept[index] if index in kept else next(free) for index in range(len(self.labels))]
+        return {"answers": list(_as_answers(codes))}
+
+    def shared_outputs(self, source: Task) -> dict[int, int]:
+        if not isinstance(source, Classes):
+            return {}
+        old_indices = map(source.index, self.labels)
+        return {index: old_index for index, old_index in enumerate(old_indices) if old_index is not None}
+
+    @cached_property
+    def _indices(self) -> dict[str | float, int]:
+        return {_identity(label): index for index, label in enumerate(self.labels)}
+
+    def index(self, label: object) -> int | None:
+        """Return the position of the class that a label spells, or `None` if there is none."""
+        return self._indices.get(_identity(label))
+
+    def target(self, row: Utterance) -> int:
+        index = self.index(row.label)
+        if index is None:
+            raise ValueError(
+                f"{label_cell(row)}: unknown label {row.label!r}. The classes are {', '.join(self.labels[:30])}; "
+                "correct the cell, or list every class in --labels when training."
+            )
+        return index
+
+    def label_of(self, target: int) -> str:
+        return self.labels[target]
+
+    def collate_targets(self, targets: Sequence[int]) -> Tensor:
+        return torch.tensor(targets, dtype=torch.long)
+
+    def list_answers(self, language: str) -> str:
+        pairs = zip(self.answers, self.labels, strict=True)
+        # A numeric code is always explained, also where the class is named by the same number.
+        return ", ".join(
+            label if answer.strip() == label and not answer.isdecimal() else f"{answer.strip()} {label}"
+            for answer, label in pairs
+        )
+
+    def answer_indices(self, labels: Tensor, training: bool) -> Tensor:
+        return labels
+
+    def answer_weights(self, labels: Tensor) -> Tensor:
+        return (labels[:, None] == torch.arange(len(self.labels), device=labels.device)).float()
+
+    def answer_values(self) -> list[str]:
+        return list(self.labels)
+
+    def read_answers(self, logits: Tensor, greedy: Tensor) -> Estimates:
+        return {"logits": logits, "predictions": greedy} if self.greedy else {"logits": logits}
+
+    def build_head(self, width: int) -> nn.Module:
+        return ClassHead(width, len(self.labels))
+
+    def conclude(self, estimates: Estimates, present: Mapping[str, Tensor], calibration: dict[str, Any]) -> Estimates:
+        temperature, factors = calibration.get("temperature", 1.0), calibration.get("missing_factors", {})
+        log_probs = _tempered(estimates["logits"].float(), present, temperature, factors)
+        chosen = estimates["predictions"] if self.greedy else self._choose(log_probs)
+
+        entropy = torch.special.entr(log_probs.exp()).sum(-1) / math.log(len(self.labels))
+        doubt = torch.lerp(entropy, estimates.get("conflict", entropy), calibration.get("conflict_share", 0.0))
+        # A class that was chosen over a likelier one is more doubtful than the distribution alone would say.
+        shortfall = 1 - (log_probs.gather(1, chosen[:, None])[:, 0] - log_probs.amax(-1)).exp()
+        review_score = doubt + (1 - doubt) * shortfall
+        return estimates | {"logits": log_probs, "predictions": chosen, "review_score": review_score}
+
+    def _choose(self, log_probs: Tensor) -> Tensor:
+        """Return the class with the highest probability / training rows ** `balance` (Menon et al. 2021)."""
+        if not self.balance:
+            return log_probs.argmax(-1)
+        rows = [each or max(self.counts) for each in self.counts]  # A class that training never saw is not favoured.
+        return (log_probs - self.balance * log_probs.new_tensor(rows).log()).argmax(-1)
+
+    def fit_calibration(self, rows: ValidationRows, hiding: Callable[[], list[ValidationRows]]) -> dict[str, Any]:
+        """Fit a temperature together with a factor for each missing modality, and then the review score."""
+        calibration = _fit_temperatures([rows, *hiding()])
+
+        def concluded(share: float) -> Estimates:
+            return self.conclude(rows.outputs, rows.present, calibration | {"conflict_share": share})
+
+        def area_under_risk(share: float) -> float:
+            outputs = concluded(share)
+            return aurc(correct=outputs["predictions"] == rows.targets, review_scores=outputs["review_score"])
+
+        share = min(CONFLICT_SHARES, key=area_under_risk)
+        threshold = review_threshold(concluded(share)["review_score"])
+        return calibration | {"conflict_share": share, "review_threshold": threshold}
+
+    def columns(self, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        names, chosen = np.array(self.labels, dtype=object), outputs["predictions"]
+        probabilities = np.exp(outputs["logits"].astype(float)).clip(max=1)
+        columns = {
+            "prediction": names[chosen],
+            "confidence": probabilities[np.arange(len(chosen)), chosen],
+            "review_score": outputs["review_score"],
+        }
+        for name, values in outputs.items():
+            if name in ("predictions", "logits"):
+                continue
+            if values.ndim == 1:
+                columns[name] = values
+            else:  # These are one modality's own probabilities, which are NaN where the row lacks it.
+                columns[f"{name}_prediction"] = np.where(
+                    np.isnan(values[:, 0]), np.array(None), names[values.argmax(1)]
+                )
+                columns[f"{name}_confidence"] = values.max(1)
+        return columns | dict(zip(self._probability_columns, probabilities.T, strict=True))
+
+    @cached_property
+    def _probability_columns(self) -> list[str]:
+        return [f"p_{label}" for label in self.labels]
+
+    def is_number_column(self, name: str) -> bool:
+        return super().is_number_column(name) or name in self._probability_columns
+
+    def metrics(self, table: pd.DataFrame) -> dict[str, float]:
+        """A row without a prediction counts as wrong."""
+        predictions = [each if isinstance(each, str) else None for each in table["prediction"]]
+        metrics = class_metrics(predictions=predictions, references=table["label"].tolist(), labels=self.labels)
+        predicted = table[table["prediction"].notna()]
+        if len(predicted) and "confidence" in table:
+            classes = pd.Index(self.labels)
+            metrics |= confidence_metrics(
+                probabilities=predicted[self._probability_columns].to_numpy(),
+                references=classes.get_indexer(predicted["label"]),
+                review_scores=predicted["review_score"].to_numpy(),
+                predictions=classes.get_indexer(predicted["prediction"]),
+            )
+        return metrics
+
+    def metric_names(self) -> list[str]:
+        return [*self.shown_metrics, *(f"f1_{label}" for label in self.labels)]
+
+    def entries(self, row: Mapping[str, Any]) -> list[dict[str, Any]]:
+        entries = [{"label": label, "score": row[f"p_{label}"]} for label in self.labels]
+        return sorted(entries, key=lambda entry: (entry["label"] != row["prediction"], -entry["score"]))
+
+    def caption(self, prediction: str) -> str:
+        return prediction
+
+    def remarks(self, table: pd.DataFrame) -> list[str]:
+        never = never_predicted(predictions=table["prediction"].tolist(), labels=self.labels)
+        return [f"Never predicted: {', '.join(never)}."] if never else []
+
+    def linear_baseline(self, features: Any, targets: Sequence[int]) -> list[Callable[[Any], Sequence[Any]]]:
+        """Logistic regression."""
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.linear_model import LogisticRegression
+
+        labels = [self.labels[target] for target in targets]
+        if len(set(labels)) < 2:
+            return []
+        regression, fitted = LogisticRegression(warm_start=True, tol=1e-3), []
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            for inverse_penalty in INVERSE_PENALTIES:
+                fitted.append(deepcopy(regression.set_params(C=inverse_penalty).fit(features, labels)))
+        return [each.predict for each in fitted]
+
+    def report_contents(self, table: pd.DataFrame) -> dict[str, Any]:
+        metrics = self.metrics(table)
+        true, answered = (pd.Index(self.labels).get_indexer(table[name]) for name in ("label", "prediction"))
+        predicted = table[table["prediction"].notna()]
+        correct = (predicted["prediction"] == predicted["label"]).to_numpy(bool)
+        bins = reliability_bins(confidences=predicted["confidence"], correct=correct)
+        mistakes = predicted[~correct].nlargest(charts.MAX_MISTAKES, "confidence")
+        return {
+            "metrics": {name: metrics[name] for name in self.shown_metrics},
+            "classes": self._scores_by_class(true, answered, metrics),
+            "confusion": self._confusion(true, answered),
+            "reliability": np.column_stack([bins.confidence, bins.accuracy, bins.rows]).tolist(),
+            "risk": charts.at_each_percent(*risk_coverage(correct=correct, review_scores=predicted["review_score"])),
+            "mistakes": [
+                [*charts.quoted(row), row["label"], row["prediction"], f"{row['confidence']:.1%}"]
+                for row in mistakes.to_dict("records")
+            ],
+        }
+
+    def _scores_by_class(self, true: np.ndarray, answered: np.ndarray, metrics: dict[str, float]) -> list[dict]:
+        support, given, hits = (Counter(each.tolist()) for each in (true, answered, true[true == answered]))
+        return [
+            {
+                "label": label,
+                "rows": support[index],
+                "precision": hits[index] / given[index] if given[index] else None,
+                "recall": hits[index] / support[index] if support[index] else None,
+                "f1": metrics.get(f"f1_{label}"),
+            }
+            for index, label in enumerate(self.labels)
+        ]
+
+    def _confusion(self, true: np.ndarray, answered: np.ndarray) -> dict[str, Any]:
+        """Count the commonest classes. The last column holds rarer classes, and rows with no prediction."""
+        support = np.bincount(true, minlength=len(self.labels))
+        shown = np.sort(np.argsort(-support, kind="stable")[:MAX_DRAWN_CLASSES])
+        place = np.full(len(self.labels) + 1, len(shown))
+        place[shown] = np.arange(len(shown))
+        counts = np.zeros((len(shown) + 1, len(shown) + 1), dtype=int)
+        np.add.at(counts, (place[true], place[answered]), 1)
+        return {"classes": shown.tolist(), "counts": counts[:-1].tolist()}
+
+    @classmethod
+    def report_parts(cls, contents: dict[str, Any]) -> dict[str, Chart | Listing]:
+        classes = contents["classes"]
+        shown = [classes[index] for index in contents["confusion"]["classes"]]
+        names = [each["label"] for each in shown]
+        subset = f" The {len(shown)} commonest classes are shown." if len(shown) < len(classes) else ""
+        return {
+            "confusion": Chart(
+                "Confusion matrix",
+                f"Each row shows what the rows of one true class were taken for.{subset}",
+                partial(charts.draw_confusion, names=names, counts=contents["confusion"]["counts"]),
+            ),
+            "classes": Chart(
+                "F1 by class",
+                f"Precision and recall are in the table of scores by class.{subset}",
+                partial(charts.draw_bars, names=names, values=[each["f1"] or 0 for each in shown], label="F1"),
+            ),
+            "reliability": charts.reliability_chart(contents["reliability"], (0, 1), "Confidence", "Accuracy"),
+            "risk_coverage": charts.risk_chart(contents["risk"], "Error rate"),
+            "class-table": Listing(
+                "Scores by class",
+                ["Class", "Rows", "Precision", "Recall", "F1"],
+                [[each[name] for name in ("label", "rows", "precision", "recall", "f1")] for each in classes],
+            ),
+            "mistakes": charts.mistakes_listing(contents["mistakes"], "Confidence"),
+        }
+
+
+def _tempered(logits: Tensor, present: Mapping[str, Tensor], temperature: Any, factors: Mapping[str, Any]) -> Tensor:
+    """Return log-probabilities at a temperature, which each modality that a row lacks multiplies by its factor."""
+    logits = logits / temperature
+    for name, factor in factors.items():
+        logits = logits.where(present[name][:, None], logits / factor)
+    return logits.log_softmax(-1)
+
+
+def _fit_temperatures(parts: Sequence[ValidationRows]) -> dict[str, Any]:
+    """Find the `temperature` and `missing_factors` under which `_tempered` has the least log loss on all the rows."""
+    from scipy.optimize import minimize
+
+    logits = torch.cat([part.outputs["logits"] for part in parts]).double()
+    present = {name: torch.cat([part.present[name] for part in parts]) for name in parts[0].present}
+    lacking = [name for name, has_it in present.items() if not has_it.all()]
+    # One imagined row of unknown class keeps the temperature finite when every validation row is right.
+    rows, classes = len(parts[0].targets), logits.shape[1]
+    truth = (F.one_hot(torch.cat([part.targets for part in parts]), classes) * rows + 1 / classes) / (rows + 1)
+
+    @torch.enable_grad()
+    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
+        logarithms = torch.tensor(values, requires_grad=True)
+        temperature, *factors = logarithms.exp()
+        log_probs = _tempered(logits, present, temperature, dict(zip(lacking, factors, strict=True)))
+        # The second term keeps a factor near 1 when only a few rows lack its modality.
+        loss = (-(truth * log_probs).sum() + logarithms[1:].square().sum()) / len(logits)
+        return loss.item(), torch.autograd.grad(loss, logarithms)[0].numpy()
+
+    bounds = [np.log(TEMPERATURE_RANGE)] * (1 + len(lacking))
+    temperature, *factors = np.exp(
+        minimize(loss_and_gradient, np.zeros(len(bounds)), jac=True, bounds=bounds).x
+    ).tolist()
+    return {"temperature": temperature, "missing_factors": dict(zip(lacking, factors, strict=True))}

@@ -1,0 +1,254 @@
+"""What every task provides."""
+
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+from torch import Tensor, nn
+
+from mvfa.data.writing import unguard
+from mvfa.evaluation.charts import Chart, Listing
+from mvfa.utterance import Utterance
+
+# A model's values for a batch, by name, each with one entry for each row. Which names there are is up to the task.
+Estimates = dict[str, Tensor]
+
+
+class ValidationRows(NamedTuple):
+    """What an uncalibrated model gave for labelled rows.
+
+    Attributes:
+        outputs: What `Task.conclude` returned for them.
+        present: By modality, (rows,), true where a row has it.
+        targets: As `Task.collate_targets` gives them.
+    """
+
+    outputs: Estimates
+    present: dict[str, Tensor]
+    targets: Tensor
+
+
+class Task(ABC):
+    """One kind of label: how it is read, learned, decoded, calibrated, tabulated, scored and shown.
+
+    A model reaches its task in one of two ways. An LLM scores the task's `answers`, which `read_answers` turns into
+    estimates. Any other model gives features to the module from `build_head`. Either way, `conclude` then applies the
+    calibration and makes the prediction.
+
+    To add a task, subclass this in one file and call `register_task`.
+
+    Attributes:
+        name: The value of `--task`.
+        subject: What the field calls it, for titles.
+        noun: One word for what is predicted, for headings.
+        defined_by: The settings by which a user states this task.
+        other_settings: Further settings that only some tasks use, of which this is one.
+        main_metric: The metric by which checkpoints and variants are compared.
+        shown_metrics: The metrics for a card or a study's table, the main one first. Some may not be defined.
+        calibration_metrics: Those that fitting the calibration improves, and so flatters on the validation rows.
+        robustness_metrics: The few that are shown for each missing or noisy modality.
+        number_columns: The columns of numbers that it may add to a prediction table.
+        templates: The prompt for an LLM, by layout and language.
+        answers: The texts with which an LLM may answer.
+    """
+
+    name: ClassVar[str]
+    subject: ClassVar[str]
+    noun: ClassVar[str]
+    defined_by: ClassVar[tuple[str, ...]] = ()
+    other_settings: ClassVar[tuple[str, ...]] = ()
+    main_metric: ClassVar[str]
+    shown_metrics: ClassVar[tuple[str, ...]]
+    calibration_metrics: ClassVar[tuple[str, ...]]
+    robustness_metrics: ClassVar[tuple[str, ...]]
+    number_columns: ClassVar[tuple[str, ...]]
+    templates: ClassVar[dict[tuple[str, str], str]]
+    answers: tuple[str, ...]
+
+    # Making and storing a task.
+
+    @classmethod
+    @abstractmethod
+    def recognises(cls, rows: Sequence[Utterance]) -> bool:
+        """Whether these labelled rows look like this task, when the user named none."""
+
+    @classmethod
+    @abstractmethod
+    def from_rows(cls, rows: Sequence[Utterance], **given: Any) -> Self:
+        """Make the task for labelled training rows. `given` has each setting of `defined_by`, or `None` for it."""
+
+    @classmethod
+    @abstractmethod
+    def from_config(cls, config: Any) -> Self:
+        """Make the task that a model's config describes."""
+
+    @abstractmethod
+    def settings(self) -> dict[str, Any]:
+        """Return the config fields that say what is predicted: `task`, and those of `defined_by`."""
+
+    @abstractmethod
+    def describe(self) -> dict[str, str]:
+        """Return what is predicted as a few named lines of plain text, for a card."""
+
+    def count(self, rows: Sequence[Utterance]) -> dict[str, Any]:
+        """Return further config fields that follow from the training rows."""
+        return {}
+
+    def inherit(self, source: "Task") -> dict[str, Any]:
+        """Return the config fields that a model of this task takes over when it is fine-tuned from one of `source`."""
+        return {}
+
+    def shared_outputs(self, source: "Task") -> dict[int, int] | None:
+        """Map each output of a head to the output of `source`'s head that means the same. `None` keeps them all."""
+        return None if type(source) is type(self) else {}
+
+    # Targets.
+
+    @abstractmethod
+    def target(self, row: Utterance) -> Any:
+        """Return what a labelled row trains towards, or raise a `ValueError` that names its cell."""
+
+    @abstractmethod
+    def label_of(self, target: Any) -> Any:
+        """Return a target as the `label` column of a prediction table shows it."""
+
+    @abstractmethod
+    def collate_targets(self, targets: Sequence[Any]) -> Tensor:
+        """Return the `labels` of a batch."""
+
+    # Learning through an LLM's answers.
+
+    @abstractmethod
+    def list_answers(self, language: str) -> str:
+        """Return the words that stand for `{answers}` in a prompt."""
+
+    @abstractmethod
+    def answer_indices(self, labels: Tensor, training: bool) -> Tensor:
+        """Return the index of each row's right answer, (rows,)."""
+
+    @abstractmethod
+    def answer_weights(self, labels: Tensor) -> Tensor:
+        """Return each row's target as a distribution over the answers, (rows, answers)."""
+
+    @abstractmethod
+    def answer_values(self) -> list[Any]:
+        """Return what each answer means."""
+
+    @abstractmethod
+    def read_answers(self, logits: Tensor, greedy: Tensor) -> Estimates:
+        """Turn the answers' log-probabilities, (rows, answers), and the greedy answer, (rows,), into estimates."""
+
+    # Learning through a head.
+
+    @abstractmethod
+    def build_head(self, width: int) -> nn.Module:
+        """Return a module that maps features, (rows, width), and labels or `None` to a loss or `None` and estimates.
+
+        Name its output layer `classifier`, so that fine-tuning can match the outputs by `shared_outputs`.
+        """
+
+    # Predictions and their calibration.
+
+    @abstractmethod
+    def conclude(self, estimates: Estimates, present: Mapping[str, Tensor], calibration: dict[str, Any]) -> Estimates:
+        """Apply the calibration and decide.
+
+        Args:
+            estimates: From `read_answers` or the head. A model may add values of its own, which are passed on.
+            present: By modality, (rows,), true where a row has it.
+            calibration: What `fit_calibration` returned, or an empty dict.
+
+        Returns:
+            `predictions`, any `logits`, and the other values for `columns`.
+        """
+
+    @abstractmethod
+    def fit_calibration(self, rows: ValidationRows, hiding: Callable[[], list[ValidationRows]]) -> dict[str, Any]:
+        """Fit what `conclude` applies, as plain JSON values that include a `review_threshold`.
+
+        Args:
+            rows: The validation rows as they are.
+            hiding: Predicts a sample of them again with each modality hidden in turn.
+        """
+
+    # The prediction table and what is made from it.
+
+    @abstractmethod
+    def columns(self, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Turn what `conclude` returned into columns: `prediction` first, and `review_score` among the others."""
+
+    @abstractmethod
+    def metrics(self, table: pd.DataFrame) -> dict[str, float]:
+        """Score the labelled rows of a prediction table. A metric that they do not define is left out."""
+
+    @abstractmethod
+    def metric_names(self) -> list[str]:
+        """Return every metric that `metrics` can give before calibration."""
+
+    @abstractmethod
+    def entries(self, row: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """Turn a row of a prediction table into the pipeline's `{"label", "score"}` entries, best first."""
+
+    @abstractmethod
+    def caption(self, prediction: Any) -> str:
+        """Return a prediction as a few characters for a subtitle or a page."""
+
+    @property
+    def scale(self) -> tuple[float, float] | None:
+        """The range of the scores in `entries`, or `None` if they are probabilities."""
+        return None
+
+    def remarks(self, table: pd.DataFrame) -> list[str]:
+        """Return sentences on what looks wrong in a prediction table."""
+        return []
+
+    @abstractmethod
+    def linear_baseline(self, features: Any, targets: Sequence[Any]) -> Sequence[Callable[[Any], Sequence[Any]]]:
+        """Fit a linear model at several strengths of regularisation. Each maps features to `prediction` values."""
+
+    @abstractmethod
+    def report_contents(self, table: pd.DataFrame) -> dict[str, Any]:
+        """Return what the report shows of a table's labelled rows, as JSON whose size does not grow with them.
+
+        The table also has a `text` column, and at least one row with a prediction.
+        """
+
+    @classmethod
+    @abstractmethod
+    def report_parts(cls, contents: dict[str, Any]) -> dict[str, Chart | Listing]:
+        """Return the report's figures and tables, by name, for stored contents."""
+
+    def is_number_column(self, name: str) -> bool:
+        """Whether a prediction table has numbers under this name."""
+        return name in self.number_columns
+
+    def read_table(self, path: str | os.PathLike[str]) -> pd.DataFrame:
+        """Read a prediction table that mvfa wrote as CSV, so that `metrics` gives the figures of its run."""
+        table = pd.read_csv(path, dtype=str, keep_default_na=False, na_values=[""]).rename(columns=unguard)
+        for name in table.columns:
+            is_number = self.is_number_column(name)
+            table[name] = table[name].astype(float) if is_number else table[name].map(unguard, na_action="ignore")
+        return table
+
+
+def as_number(label: object) -> float | None:
+    """Return a label as a finite number, or `None` if it is not one."""
+    try:
+        value = float(label)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return None
+    return value if math.isfinite(value) else None
+
+
+def label_cell(row: Utterance) -> str:
+    """Name the cell that holds a row's label, for a message."""
+    return f"{row.origin or f'row {row.id}'}, column 'label'"
+
+
+def review_threshold(review_scores: Tensor) -> float:
+    """Return the score above which the least trusted fifth of the rows lie."""
+    return float(np.quantile(review_scores.double().numpy(), 0.8))
