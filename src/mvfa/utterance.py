@@ -2,8 +2,9 @@
 
 import hashlib
 import zlib
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import MISSING, dataclass, field, fields
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,19 @@ class Utterance:
     origin: str = ""
     cells: Mapping[str, Any] = field(default_factory=dict)
     left_out: Mapping[str, str] = field(default_factory=dict)
+
+
+def rows_from_fields(values: Mapping[str, Sequence[Any]]) -> list[Utterance]:
+    """Build rows from one sequence for each field. `id` is needed, and a field that is not given takes its default."""
+    columns: list[Iterable[Any]] = []
+    for each in fields(Utterance):
+        if each.name in values:
+            columns.append(values[each.name])
+        elif each.default_factory is not MISSING:
+            columns.append([each.default_factory() for _ in values["id"]])
+        else:
+            columns.append(repeat(each.default))
+    return list(map(Utterance, *columns))
 
 
 def fingerprint(rows: Iterable[Utterance]) -> str:

@@ -1,12 +1,14 @@
+import io
 import pickle
-import struct
+import tracemalloc
+import wave
 
 import numpy as np
 import pytest
 import torch
 
 from mvfa.data import published
-from mvfa.data.loading import load_dataset, load_utterances
+from mvfa.data.loading import load_dataset, load_utterances, open_data
 
 MELD_HEADER = "Sr No.,Utterance,Speaker,Emotion,Sentiment,Dialogue_ID,Utterance_ID,Season,Episode,StartTime,EndTime\r\n"
 
@@ -84,12 +86,34 @@ def test_mse_adapter_records(write, kind):
 
 
 def test_a_name_reads_the_downloaded_repository(write, tmp_path, monkeypatch):
-    write("snapshot/MELD/meld_train.pkl", records(["a"]))
-    write("snapshot/MELD/meld_test.pkl", records(["b"]))
-    repositories = {"AZYoung/MELD_processed": tmp_path / "snapshot"}
-    monkeypatch.setattr(published, "snapshot_download", lambda repository, **_: repositories[repository])
+    write("snapshots/c0ffee/MELD/meld_train.pkl", records(["a"]))
+    write("snapshots/c0ffee/MELD/meld_test.pkl", records(["b"]))
+    asked = []
+
+    def snapshot_download(repository, revision, **_):
+        asked.append((repository, revision))
+        return tmp_path / "snapshots/c0ffee"
+
+    monkeypatch.setattr(published, "snapshot_download", snapshot_download)
     monkeypatch.chdir(tmp_path)
     assert [(row.split, row.text) for row in load_utterances("meld")] == [("train", "a"), ("test", "b")]
+    assert open_data("meld@c0ffee").usage.revision == "AZYoung/MELD_processed@c0ffee"
+    assert asked == [("AZYoung/MELD_processed", None), ("AZYoung/MELD_processed", "c0ffee")]
+
+
+def test_padded_pickles_are_in_memory_one_at_a_time(write):
+    def record():
+        clip = np.zeros((500, 100), np.float32)
+        clip[:10] = 1
+        return {"label": "joy", "features": {"text": "hi", "audio": clip, "audio_len": 10}}
+
+    for split in "train", "valid", "test":
+        path = write(f"d/cherma_{split}.pkl", pickle.dumps([record() for _ in range(50)]))
+    tracemalloc.start()
+    rows = load_utterances(path.parent)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(rows) == 150 and peak < 1.5 * path.stat().st_size
 
 
 def meld_csv(texts):
@@ -107,7 +131,11 @@ def test_meld_old_revision_is_repaired(write):
 
 def test_meld_raw_rows_come_from_the_csv(write, tmp_path):
     def mp4(seconds):
-        return b"mvhd" + struct.pack(">5I", 0, 0, 0, 10, int(seconds * 10))
+        # FFmpeg goes by a file's content, whatever its suffix.
+        with wave.open(content := io.BytesIO(), "wb") as sound:
+            sound.setparams((1, 2, 8000, 0, "NONE", ""))
+            sound.writeframes(bytes(int(seconds * 16_000)))
+        return content.getvalue()
 
     write("d/train/train_sent_emo.csv", meld_csv("ab"))
     write("d/test_sent_emo.csv", meld_csv("ab"))
@@ -130,6 +158,8 @@ def test_meld_features_are_joined_by_content(write):
     write("d/meld_train.pkl", records(["extra", "extra", "It's 0", *texts[2:]]))
     rows = load_utterances(folder)
     assert frames(rows[:3]) == [[3, 0], None, [4, 0]] and rows[1].notes and rows[0].speaker == "Ann"
+    for options in {"labels": False}, {"columns": {"label": "Sentiment"}}:
+        assert frames(load_utterances(folder, **options)) == frames(rows)
     write("d/meld_train.pkl", records(texts[::-1]))
     with pytest.raises(ValueError, match="only 1 of 200"):
         load_utterances(folder)

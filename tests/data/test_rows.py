@@ -69,6 +69,13 @@ def test_scores_stay_scores_in_a_subset_of_whole_ones(write):
     assert to_utterances(data["validation"])[0].label == 1.0
 
 
+def test_rows_taken_from_a_loaded_dataset_keep_their_media_and_scores(write, tmp_path):
+    part = load_dataset(write("a.csv", "audio,label,split\na.wav,0.5,train\nb.wav,1,dev\n"))["validation"]
+    for given in part[0], part.to_pandas(), part.flatten_indices():
+        (row,) = to_utterances(given)
+        assert (row.media, row.label, row.cells["audio"]) == ({"audio": str(tmp_path / "b.wav")}, 1.0, "b.wav")
+
+
 def test_a_data_frame_is_read_by_row():
     rows = to_utterances(pd.DataFrame({"text": ["a", None], "label": [0.5, None]}))
     assert [(row.text, row.label) for row in rows] == [("a", 0.5), ("", None)]

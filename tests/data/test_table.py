@@ -1,5 +1,6 @@
 import io
 import random
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -7,7 +8,7 @@ import pytest
 from openpyxl import Workbook, load_workbook
 
 from mvfa.data.formats.table import TableSource
-from mvfa.data.loading import load_utterances
+from mvfa.data.loading import load_utterances, open_data
 from mvfa.data.options import ReadOptions
 from mvfa.data.writing import write_table
 
@@ -33,7 +34,8 @@ def plain(rows):
         "Study 2, wave 1\n\n" + CLEAN.replace("\n", "\n,,,\n"),
         CLEAN.replace("id,text,label,audio.f0", " ID , Text,LABEL ,Audio.F0"),
         CLEAN.replace("0003", "id,text,label,audio.f0\n0003"),
-        CLEAN.replace("0001", ",,-,-\n0001"),
+        CLEAN.encode("utf-16"),
+        "\ufeff".encode("utf-16-be") + CLEAN.encode("utf-16-be"),
         CLEAN.replace("-2,", "−２,n/a"),
         "sep=;\nid;text;label;audio.f0\n0001;Oh, café;1,5;1.210,25\n0002;NA;-2\n0003;1.0;0;3\n",
         'id\ttext\tlabel\taudio.f0\t\n0001\tOh, café\t1.5\t"1,210.25"\t\n0002\tNA\t-2\t\t\n0003\t1.0\t0\t3\t\n',
@@ -63,7 +65,7 @@ def test_one_column_keeps_its_commas(write):
     ("content", "message"),
     [
         (CLEAN.encode("cp1252"), "line 2.*--encoding"),
-        (CLEAN.encode("utf-16-le").replace(b"\xe9", b"e"), "--encoding utf-16"),
+        ("text\nh\0i\0\n", "--encoding utf-16"),
         ('text,audio.a\nhi,"1,234"\n', "row 2, column 'audio.a'.*--decimal"),
         ("text;audio.a\nhi;1,5\nho;1.5\n", "row 2.*decimal comma.*row 3"),
         ("text,audio.a\nhi,1\n\nho,loud\n", "row 4, column 'audio.a': 'loud'"),
@@ -72,9 +74,10 @@ def test_one_column_keeps_its_commas(write):
         ('text,label\n"open,joy\nb,joy\n', "line 2.*quote"),
         ("text,Text\na,b\n", "two columns"),
         ("id,text,label\na,hi,0.5\nTotal,,0.5\n", "row 3.*totals"),
-        ("Utterance,Emotion\nhi,joy\n", "'utterance'.*--columns"),
+        ("Utterance,Emotion\nhi,joy\n", "--columns 'text=Utterance'.*--columns 'label=Emotion'"),
         ("text,video\nhi,12\n", "row 2, column 'video'"),
-        ("text,channel\nhi,0.5\n", "row 2, column 'channel'"),
+        ("audio,channel\na.wav,0.5\n", "row 2, column 'channel'.*--columns channel="),
+        pytest.param("text,audio\nhi," + "[" * 5000 + "]" * 5000, r"a\.csv, row 2, column 'audio'", id="deep"),
         ("text,label\n", "no rows"),
         ("", "no rows"),
     ],
@@ -189,3 +192,122 @@ def test_a_failed_write_keeps_the_old_file(write):
     with pytest.raises(ValueError, match="too long"):
         write_table(pd.DataFrame({"text": ["a" * 40_000]}), path)
     assert list(path.parent.iterdir()) == [path] and path.read_text() == "old"
+
+
+def workbook(path, **sheets):
+    book = Workbook()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return book
+
+
+def peak_bytes(call):
+    tracemalloc.start()
+    try:
+        return call(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("empty", ['""', "", " "])
+def test_an_empty_answer_in_one_column_keeps_its_row(write, tmp_path, empty):
+    workbook(tmp_path / "a.xlsx", answers=[["text"], ["a"], [None], ["b"]])
+    for path in write("a.csv", f"text\na\n{empty}\nb\n\n"), tmp_path / "a.xlsx":
+        assert [(row.id, row.text) for row in read(path)] == [("1", "a"), ("2", ""), ("3", "b")]
+
+
+def test_a_second_sheet_of_data_must_be_chosen(tmp_path):
+    path = tmp_path / "a.xlsx"
+    workbook(path, old=[["text", "label"], ["a", "joy"]], new=[["text"], ["b"]], codes=[["label"], ["joy"]])
+    with pytest.raises(ValueError, match=r"'old', 'new'\. .*--sheet"):
+        read(path)
+    data = open_data(path, sheet="New")
+    assert [row.text for row in data.rows] == ["b"] and data.usage.unused_sheets == ["old", "codes"]
+
+
+def test_merged_cells_and_padded_ids_read_as_the_sheet_shows_them(tmp_path):
+    book = workbook(tmp_path / "a.xlsx", one=[["Study"], ["id", "dialogue", "text"], [1, "d", "a"], [12, None, "b"]])
+    book.active.merge_cells("A1:C1")
+    book.active.merge_cells("B3:B4")
+    book.active["A3"].number_format = book.active["A4"].number_format = "0000"
+    book.save(tmp_path / "a.xlsx")
+    assert [(row.id, row.dialogue) for row in read(tmp_path / "a.xlsx")] == [("0001", "d"), ("0012", "d")]
+
+
+def test_a_formatted_last_column_costs_no_memory(tmp_path):
+    book = workbook(tmp_path / "a.xlsx", one=[["text", "label"], *[["hi", "joy"]] * 400])
+    for row in range(1, 402):
+        book.active.cell(row, 16_384).number_format = "0.00"
+    book.save(tmp_path / "a.xlsx")
+    rows, peak = peak_bytes(lambda: read(tmp_path / "a.xlsx"))
+    assert len(rows) == 400 and peak < 10e6
+
+
+def test_new_keys_in_an_unused_field_cost_no_memory(write):
+    path = write("a.jsonl", "".join(f'{{"text": "hi", "votes": {{"rater{n}": 1}}}}\n' for n in range(3000)))
+    rows, peak = peak_bytes(lambda: read(path))
+    assert len(rows) == 3000 and peak < 10e6
+    with pytest.raises(ValueError, match="keep bringing new keys"):
+        read(write("b.jsonl", "".join(f'{{"text": "hi", "rater{n}": 1}}\n' for n in range(3000))))
+
+
+def test_a_nested_field_can_be_named(write):
+    assert read(write("a.jsonl", '{"post": {"body": "hi"}}'), columns={"text": "post.body"})[0].text == "hi"
+
+
+def test_half_an_emoji_becomes_the_replacement_character(write):
+    path = write("a.jsonl", r'{"text": "\ud83d\ude00 \\ud83d \uD83D", "note": "\ude00"}')
+    assert load_utterances(path)[0].text == "😀 \\ud83d \ufffd"
+
+
+@pytest.mark.parametrize("texts", [['"Stop, she said.', 'It burns."', "Fine."], ['"Stop," she said.', '"Why?"']])
+def test_quotes_in_an_unquoted_tsv_are_text(write, texts):
+    path = write("a.tsv", "id\ttext\n" + "".join(f"{n}\t{text}\n" for n, text in enumerate(texts)))
+    assert [row.text for row in read(path)] == texts
+
+
+def test_a_quoted_tsv_keeps_a_cell_of_two_lines(write):
+    assert [row.text for row in read(write("a.tsv", 'id\ttext\n1\t"Stop.\nNow."\n'))] == ["Stop.\nNow."]
+
+
+@pytest.mark.parametrize(
+    "content", ["yes, sir\t2\nno, sir\t1\n", '"yes, sir",2\n"no, sir",1\n', "1;2\nyes, sir;2\nno, sir;1"]
+)
+def test_a_table_without_a_header_is_named_by_position(write, content):
+    path = write("a.txt", content)
+    with pytest.raises(ValueError, match="--columns text=1"):
+        read(path)
+    rows = read(path, columns={"text": "1", "label": "2"})
+    assert [(row.text, row.label) for row in rows] == [("yes, sir", "2"), ("no, sir", "1")]
+
+
+@pytest.mark.parametrize("import_ids", ["", '"{""ImportId"":""a""}",x,y,z\n'])
+def test_the_extra_header_rows_of_a_survey_are_no_data(write, import_ids):
+    content = f"StartDate,ResponseId,Q1,Q2\nStart Date,Response ID,Say it,Mood?\n{import_ids}2024,R_1,hi,joy\n"
+    data = open_data(write("a.csv", content), columns={"text": "Q1", "label": "Q2"})
+    assert [(row.text, row.label) for row in data.rows] == [("hi", "joy")] and "header" in data.usage.notes[0]
+
+
+def test_context_is_a_text_or_a_list(write):
+    path = write("a.csv", 'text,context\na,[sighs] It broke.\nb,"[""One."", ""Two.""]"\nc,NA\n')
+    assert [[turn.text for turn in row.context] for row in load_utterances(path)] == [
+        ["[sighs] It broke."],
+        ["One.", "Two."],
+        [],
+    ]
+    assert not read(path, columns={"context": ""})[0].context
+
+
+def test_stored_columns_apply_where_the_table_has_them(write):
+    stored = {"text": "Said", "label": "Mood"}
+    assert plain(read(write("a.csv", "Said,Mood,label\nhi,joy,x\n"), stored_columns=stored)) == [("1", "hi", "joy", [])]
+    assert plain(read(write("b.csv", "text,label\nho,x\n"), stored_columns=stored)) == [("1", "ho", "x", [])]
+    assert read(write("c.csv", "Said,New\na,b\n"), stored_columns=stored, columns={"text": "New"})[0].text == "b"
+
+
+def test_a_rule_under_the_header_is_no_class(write):
+    assert [row.label for row in read(write("a.csv", "text|label\n----|-----\nhi|joy\n"))] == [None, "joy"]

@@ -13,7 +13,9 @@ from pathlib import Path
 
 import numpy as np
 
-from mvfa.data.frames import NpyFile, as_frames
+from mvfa.data.feature_arrays import NpyFile, as_frames, is_npy
+from mvfa.data.input_cells import cell_columns
+from mvfa.data.options import DEFAULT_STREAMS, fold
 from mvfa.sequences import evenly_spaced
 from mvfa.utterance import Utterance
 
@@ -26,6 +28,7 @@ _DISTINCT_WORDS = 8
 # A typo changes one end of a text at most, so this many characters at either end help to find it again.
 _END_CHARACTERS = 8
 _SAMPLED_FRAMES = 16
+_SAMPLED_CELLS = 16
 _SAMPLED_BYTES = 2**16
 _COMMON = "~"  # This starts the digest of a signal that unrelated rows may share.
 
@@ -41,6 +44,7 @@ def row_keys(rows: Sequence[Utterance]) -> list[Keys]:
         - `content`: its text and signals, and its dialogue's where a short text depends on its context.
         - `signal`: its clips and features, where chance would not make them equal.
         - `place`: its text and signals, with the names of its dialogue and speaker.
+        - `numbers`: its text and its `<stream>.<name>` cells of the streams that are read only when named.
         - `id`, `head`, `tail`: its id, which is its number by default, and the two ends of its text.
     """
     texts = [" ".join(row.text.casefold().split()) for row in rows]
@@ -55,7 +59,7 @@ def row_keys(rows: Sequence[Utterance]) -> list[Keys]:
     contexts = {dialogue: digest(sorted(turns)) for dialogue, turns in dialogues.items() if len(turns) > 1}
 
     all_keys = []
-    for row, text, signal, own in zip(rows, texts, signals, inputs, strict=True):
+    for row, text, signal, own, cells in zip(rows, texts, signals, inputs, _named_cells(rows), strict=True):
         keys = {"id": digest(row.id)}
         if text:
             keys |= {"head": digest(text[:_END_CHARACTERS]), "tail": digest(text[-_END_CHARACTERS:])}
@@ -68,8 +72,18 @@ def row_keys(rows: Sequence[Utterance]) -> list[Keys]:
             keys["content"] = own if stands_alone else digest(own, context)
             if row.dialogue:
                 keys["place"] = digest(own, row.dialogue, row.speaker)
+        if len(set(cells)) >= _DISTINCT_VALUES:
+            keys["numbers"] = digest(text, cells)
         all_keys.append(keys)
     return all_keys
+
+
+def _named_cells(rows: Sequence[Utterance]) -> list[tuple[object, ...]]:
+    """Return some of each row's `<stream>.<name>` cells, of the streams that `Utterance.left_out` does not cover."""
+    dotted = [header for header in (rows[0].cells if rows else ()) if "." in header]
+    headers = sorted(header for header in dotted if fold(header).partition(".")[0] not in DEFAULT_STREAMS)
+    columns = cell_columns(rows, evenly_spaced(headers, _SAMPLED_CELLS))
+    return list(zip(*columns.values(), strict=True)) or [()] * len(rows)
 
 
 def copy_keys(keys: Keys) -> list[str]:
@@ -90,7 +104,7 @@ def find_rows(rows: Sequence[Utterance], stored: Sequence[Mapping[str, str]]) ->
     """
     keys = row_keys(rows)
     found: list[int | None] = [None] * len(rows)
-    for names in (("content", "id"), ("place",), ("content",), ("signal",)):
+    for names in (("content", "id"), ("place",), ("content",), ("signal",), ("numbers",)):
         first: dict[tuple[str | None, ...], int] = {}
         for position, each in enumerate(stored):
             first.setdefault(tuple(map(each.get, names)), position)
@@ -139,18 +153,18 @@ def features_digest(frames: np.ndarray, names: tuple[str, ...] | None = None) ->
     return mark + hashlib.blake2b(values.tobytes(), digest_size=8, salt=len(frames).to_bytes(8)).hexdigest()
 
 
+def input_files(row: Utterance) -> list[str]:
+    """Return the paths of the files that a row still names, with those of the modalities that were not read."""
+    return [*filter(None, row.media.values()), *filter(_is_path, row.left_out.values())]
+
+
 def media_files(row: Utterance) -> set[str]:
-    """Return the paths of a row's media files, with those of the modalities that were not read."""
-    unread = [source for source in row.left_out.values() if _is_path(source) and not _is_npy(source)]
-    return {*filter(None, row.media.values()), *unread}
+    """Return those of a row's `input_files` that are media."""
+    return {path for path in input_files(row) if not is_npy(path)}
 
 
 def _is_path(source: str) -> bool:
     return os.sep in source
-
-
-def _is_npy(source: str) -> bool:
-    return source.lower().endswith(".npy")
 
 
 @lru_cache(maxsize=64)
@@ -169,7 +183,7 @@ def _signals(row: Utterance) -> tuple[str, ...]:
     for source in row.left_out.values():
         if not _is_path(source):
             signals.add(source)
-        elif _is_npy(source):
+        elif is_npy(source):
             signals.add(_npy_digest(source))
     return tuple(sorted(signals - {""}))
 

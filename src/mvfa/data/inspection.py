@@ -2,31 +2,44 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from mvfa.data.loading import load_utterances
-from mvfa.data.splits import SPLITS, assign_splits
+from mvfa.data.loading import open_data
+from mvfa.data.options import SPLITS
+from mvfa.data.splits import partition
 from mvfa.utterance import Utterance
 
 _SHOWN = 30
 
 
 def describe(path_or_name: str | os.PathLike[str], **options: Any) -> str:
-    """Return the counts, shapes, class balance and irregularities of a data set. Options as `load_dataset`."""
-    rows = load_utterances(path_or_name, **options)
-    lines = [f"{path_or_name}: {len(rows):,} rows"]
+    """Return what was read of a data set, how it would be split, and each split's counts, shapes and irregularities.
+
+    Args:
+        options: As for `open_data`.
+    """
+    data = open_data(path_or_name, **options)
+    rows = data.rows
+    lines = [f"{path_or_name}: {len(rows):,} rows", *data.usage.lines()]
     names = [row.split for row in rows]
     if any(row.label is not None for row in rows):
         try:
-            names = assign_splits(rows)
+            division = partition(rows)
         except ValueError as error:
             lines.append(f"Cannot be trained on as it is: {error}")
+        else:
+            names = division.names
+            lines.append(division.protocol.sentence())
+            if division.repeats:
+                origins = [rows[position].origin for position in division.repeats[:3]]
+                lines.append(f"Among the repeats: {'; '.join(origins)}.")
     for split in dict.fromkeys([*SPLITS, *names]):
-        if part := [row for row, name in zip(rows, names, strict=True) if name == split]:
+        part = [row for row, name in zip(rows, names, strict=True) if name == split]
+        if part:
             carved = ", carved" if split != "train" and part[0].split != split else ""
             lines += ["", f"{split or 'no split'}: {len(part):,} rows{carved}"]
             lines += [f"  {name:<10} {fact}" for name, fact in _facts(part)]
@@ -43,29 +56,41 @@ def _counts(counts: Counter) -> str:
 
 
 def _facts(rows: Sequence[Utterance]) -> Iterator[tuple[str, str]]:
-    def lacking(count: int) -> str:
-        return f"; missing in {len(rows) - count:,} rows" if count < len(rows) else ""
+    """Yield the name of each field that these rows have, with a few words on its values."""
 
-    if scores := [row.label for row in rows if isinstance(row.label, float)]:
-        yield "label", f"scores from {_spread(scores)}{lacking(len(scores))}"
-    elif classes := Counter(row.label for row in rows if row.label is not None):
-        yield "label", f"{len(classes):,} classes: {_counts(classes)}{lacking(classes.total())}"
-    if lengths := [len(row.text) for row in rows if row.text]:
-        yield "text", f"characters: {_spread(lengths)}{lacking(len(lengths))}"
+    def lacking(values: Sized) -> str:
+        return f"; missing in {len(rows) - len(values):,} rows" if len(values) < len(rows) else ""
+
+    labels = [row.label for row in rows if row.label is not None]
+    scores = [label for label in labels if isinstance(label, float)]
+    if scores:
+        yield "label", f"scores from {_spread(scores)}{lacking(scores)}"
+    elif labels:
+        yield "label", f"{len(set(labels)):,} classes: {_counts(Counter(labels))}{lacking(labels)}"
+    lengths = [len(row.text) for row in rows if row.text]
+    if lengths:
+        yield "text", f"characters: {_spread(lengths)}{lacking(lengths)}"
     for name in sorted({name for row in rows for name in row.streams}):
         arrays = [row.streams[name] for row in rows if name in row.streams]
-        odd = [count for frames in arrays if (count := frames.size - np.count_nonzero(np.isfinite(frames)))]
-        fact = f"width {arrays[0].shape[1]}; frames: {_spread([len(a) for a in arrays])}{lacking(len(arrays))}"
-        yield name, fact + (f"; {sum(odd):,} empty or non-finite values in {len(odd):,} rows" if odd else "")
+        fact = f"width {arrays[0].shape[1]}; frames: {_spread(list(map(len, arrays)))}{lacking(arrays)}"
+        gaps = np.array([np.count_nonzero(~np.isfinite(frames)) for frames in arrays])
+        if gaps.any():
+            fact += f"; {gaps.sum():,} empty or non-finite values in {np.count_nonzero(gaps):,} rows"
+        yield name, fact
     for name in sorted({name for row in rows for name in row.media}):
         paths = [row.media[name] for row in rows if name in row.media]
+        fact = f"{len(set(paths)):,} media files{lacking(paths)}"
         absent = [path for path in set(paths) if not Path(path).is_file()]
-        fact = f"{len(set(paths)):,} media files{lacking(len(paths))}"
-        yield name, fact + (f"; {len(absent):,} not found, such as {min(absent)}" if absent else "")
+        if absent:
+            fact += f"; {len(absent):,} not found, such as {min(absent)}"
+        yield name, fact
     for name in ("speaker", "dialogue", "group"):
-        if values := [value for row in rows if (value := getattr(row, name))]:
-            yield name, f"{len(set(values)):,} distinct{lacking(len(values))}"
-    if repeated := len(rows) - len({row.id for row in rows}):
-        yield "id", f"{repeated:,} rows repeat an earlier id"
-    if notes := Counter(note for row in rows for note in row.notes):
+        values = [getattr(row, name) for row in rows if getattr(row, name)]
+        if values:
+            yield name, f"{len(set(values)):,} distinct{lacking(values)}"
+    repeated_ids = len(rows) - len({row.id for row in rows})
+    if repeated_ids:
+        yield "id", f"{repeated_ids:,} rows repeat an earlier id"
+    notes = Counter(note for row in rows for note in row.notes)
+    if notes:
         yield "notes", _counts(notes)

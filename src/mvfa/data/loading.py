@@ -1,33 +1,136 @@
-"""Loading a data set by its path or name."""
+"""Opening data by its path or name. This is the one place that decides what a path is."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import datasets
-import numpy as np
-
-from mvfa.data.builder import UtteranceBuilder
+from mvfa.data.arrow_cache import Converted, convert
+from mvfa.data.arrow_rows import rows_from_arrow
 from mvfa.data.formats import FORMATS
-from mvfa.data.options import ReadOptions, fold
+from mvfa.data.identity import input_files
+from mvfa.data.options import SPLITS, ReadOptions, fold
 from mvfa.data.published import PUBLISHED, download
-from mvfa.data.rows import to_utterances
-from mvfa.data.sheets import READERS
 from mvfa.data.source import Source
-from mvfa.data.splits import SPLITS, assign_splits
+from mvfa.data.tables import READERS
+from mvfa.data.usage import Usage, list_names
+from mvfa.media.suffixes import MEDIA_SUFFIXES, files_in, skipped_files
+from mvfa.options import refuse_unknown
 from mvfa.utterance import Utterance
+
+if TYPE_CHECKING:
+    import datasets
+
+PathLike = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Data:
+    """A table, a data set or a recording that has been read.
+
+    Attributes:
+        name: The path or name, as it was given.
+        rows: Every row in input order, with no splits carved or checked.
+        usage: The columns, sheets and files that were used and ignored.
+        options: How it was read.
+        sources: The files that were opened to read it.
+        converted: Its entry in the cache. A recording has none.
+    """
+
+    name: str
+    rows: list[Utterance]
+    usage: Usage
+    options: ReadOptions
+    sources: Sequence[str | Path]
+    converted: Converted | None = None
+
+    @property
+    def is_recording(self) -> bool:
+        """Whether the rows are the turns of a media file, or of a folder of them."""
+        return self.converted is None
+
+    @cached_property
+    def files(self) -> list[Path]:
+        """Every input file that exists: tables, subtitles, .npy files and clips, of any modality."""
+        paths = dict.fromkeys([*map(str, self.sources), *(path for row in self.rows for path in input_files(row))])
+        # Unlike `Path.is_file`, this never raises for a name that is too long.
+        return [Path(path) for path in paths if os.path.isfile(path)]  # noqa: PTH113
+
+    def check_for_training(self) -> None:
+        """Raise a `ValueError` if no row has a label, or if a modality that was named is in no row."""
+        hints = "".join(f" {note}" for note in self.usage.notes)
+        if self.is_recording:
+            raise ValueError(f"{self.name} has no labels. Give a table that names each file and its label.{hints}")
+        if all(row.label is None for row in self.rows):
+            raise ValueError(
+                f"{self.name} has no labels. Fill a 'label' column, or name yours: --columns label=NAME.{hints}"
+            )
+        present = {name for row in self.rows for name in (*row.streams, *row.media)}
+        if any(row.text for row in self.rows):
+            present.add("text")
+        if any("video" in row.media for row in self.rows):
+            present.add("audio")
+        for name in map(fold, self.options.modalities or ()):
+            if name not in present:
+                raise ValueError(
+                    f"{self.name} has no {name!r} in any row. Fill a column of that name, name yours with "
+                    f"--columns {name}=NAME, or leave it out of --modalities.{hints}"
+                )
+
+
+def open_data(
+    path_or_name: PathLike,
+    *,
+    labels: bool = True,
+    subtitles: PathLike | None = None,
+    cache_dir: PathLike | None = None,
+    **read_options: Any,
+) -> Data:
+    """Read a table, a folder of tables, a published data set, a recording or a folder of clips.
+
+    A folder is a data set if it is in any of the formats, and otherwise a folder of clips.
+
+    Args:
+        path_or_name: A file or folder, or a built-in name such as `sample`.
+        labels: Whether to read the labels. Without them, a faulty label never stops the reading.
+        subtitles: For a recording, the file whose cues are its turns.
+        cache_dir: Where the converted rows are kept. By default the cache of `datasets`.
+        read_options: The fields of `ReadOptions`, such as `modalities` and `columns`.
+
+    Example:
+        >>> data = open_data("reviews.csv", columns={"text": "Review"})
+        >>> print(len(data.rows), *data.usage.lines(), sep="\\n")
+    """
+    refuse_unknown(read_options, [each.name for each in fields(ReadOptions)], "reading data")
+    options = ReadOptions(labels=labels, **read_options)
+    name = os.fspath(path_or_name)
+    path, revision = _locate(name)
+    source = _find_source(path, options)
+    if source is None:
+        return _open_recordings(name, path, subtitles, options)
+    if subtitles:
+        raise ValueError(f"Subtitles go with a media file, and {name} is not one.")
+    options.refuse(source.ignores, name)
+    converted = convert(source, cache_dir)
+    usage = converted.usage
+    usage.revision = revision
+    sources = [*source.files(), *converted.npy_files]
+    usage.files = usage.files or [Path(file).name for file in source.files() if Path(file).is_file()]
+    if path.is_dir():
+        usage.skipped_files = _names(path, _unread_tables(path, sources))
+    return Data(name, rows_from_arrow(converted.table(), options), usage, options, sources, converted)
 
 
 def load_dataset(
-    path_or_name: str | os.PathLike[str],
+    path_or_name: PathLike,
     *,
     modalities: Sequence[str] | None = None,
     columns: Mapping[str, str] | None = None,
-    encoding: str | None = None,
-    decimal: str | None = None,
-    cache_dir: str | os.PathLike[str] | None = None,
-) -> datasets.DatasetDict:
+    cache_dir: PathLike | None = None,
+    **read_options: Any,
+) -> "datasets.DatasetDict":
     """Load labelled data as memory-mapped `train`, `validation` and `test` splits.
 
     Validation rows are carved from training if there are none, and so are test rows if there are no splits at all.
@@ -36,53 +139,84 @@ def load_dataset(
         path_or_name: A file or folder in any supported format, or a built-in name such as `sample`.
         modalities: What to read. By default `audio`, `video` and every column of .npy paths.
         columns: The table's own name for each of ours, as in `{"text": "Utterance"}`.
-        encoding: The encoding of text files. By default UTF-8.
-        decimal: The decimal mark, `"."` or `","`. By default the one that the numbers show.
         cache_dir: Where the converted rows are kept. By default the cache of `datasets`.
+        read_options: `encoding`, `decimal`, `sheet`, `time_unit` and `unclear_labels`, as in `ReadOptions`.
+
+    Example:
+        >>> load_dataset("sample")["train"][0]["text"]
     """
-    table = _load(path_or_name, cache_dir, modalities=modalities, columns=columns, encoding=encoding, decimal=decimal)
-    rows = to_utterances(table)
-    if all(row.label is None for row in rows):
-        raise ValueError(f"{path_or_name} has no labels. Fill a 'label' column, or name yours: --columns label=NAME.")
-    present = {name for row in rows for name in (*row.streams, *row.media, "text" if row.text else "")} - {""}
-    for name in map(fold, modalities or ()):
-        if name not in present and not (name == "audio" and any("video" in row.media for row in rows)):
-            raise ValueError(
-                f"{path_or_name} has no {name!r} in any row. Fill a column of that name, name yours with "
-                f"--columns {name}=NAME, or leave it out of --modalities."
-            )
-    names = assign_splits(rows)
-    if names != [row.split for row in rows]:
-        table = table.remove_columns("split").add_column("split", names)
-    positions = {split: np.flatnonzero(np.array(names) == split) for split in SPLITS}
-    return datasets.DatasetDict(
-        {split: table.select(chosen, keep_in_memory=True) for split, chosen in positions.items() if len(chosen)}
-    )
+    import datasets
+
+    from mvfa.data.builder import as_dataset
+    from mvfa.data.splits import assign_splits
+
+    data = open_data(path_or_name, modalities=modalities, columns=columns, cache_dir=cache_dir, **read_options)
+    data.check_for_training()
+    assert data.converted is not None  # A recording has just been refused.
+    dataset = as_dataset(data.converted)
+    names = assign_splits(data.rows)
+    if names != [row.split for row in data.rows]:
+        dataset = dataset.remove_columns("split").add_column("split", names)
+    splits = {}
+    for split in SPLITS:
+        positions = [position for position, name in enumerate(names) if name == split]
+        if positions:
+            splits[split] = dataset.select(positions, keep_in_memory=True)
+    return datasets.DatasetDict(splits)
 
 
-def load_utterances(
-    path_or_name: str | os.PathLike[str], *, cache_dir: str | os.PathLike[str] | None = None, **options: Any
-) -> list[Utterance]:
-    """Load every row in input order, labelled or not, with no splits carved or checked. Options as `load_dataset`."""
-    return to_utterances(_load(path_or_name, cache_dir, **options))
+def load_utterances(path_or_name: PathLike, **options: Any) -> list[Utterance]:
+    """Load every row in input order, labelled or not, with no splits carved or checked. Options as `open_data`."""
+    return open_data(path_or_name, **options).rows
 
 
-def find_source(path_or_name: str | os.PathLike[str], options: ReadOptions) -> Source:
-    """Return the reader of the format that the path is in."""
-    path = Path(os.path.abspath(Path(path_or_name).expanduser()))  # noqa: PTH100 (a link keeps its own folder)
-    if not path.exists():
-        name = str(path_or_name)
-        if name not in ("sample", *PUBLISHED):
-            raise ValueError(f"{name} does not exist, and is none of the names sample, {', '.join(PUBLISHED)}.")
-        path = download(name) if name in PUBLISHED else Path(name)
-    for source in (kind(path, options) for kind in FORMATS):
-        if source.recognised():
-            return source
-    raise ValueError(
-        f"{path_or_name} is in no format that mvfa reads. Give a table ({', '.join(READERS)}), a folder with "
-        "tables named train, validation and test, or the files of MELD, MMSA, MSE-Adapter, IEMOCAP or DEAP."
-    )
+def _locate(name: str) -> tuple[Path, str | None]:
+    """Return the local path of a file, a folder or a built-in name, and the revision of a download."""
+    # The path is not resolved, so that the paths in a linked table stay relative to the link's own folder.
+    path = Path(os.path.abspath(Path(name).expanduser()))  # noqa: PTH100
+    if path.exists():
+        return path, None
+    if name == "sample":
+        return Path(name), None
+    if name.partition("@")[0] in PUBLISHED:
+        return download(name)
+    raise ValueError(f"{name} does not exist, and is none of the names sample, {', '.join(PUBLISHED)}.")
 
 
-def _load(path_or_name: str | os.PathLike[str], cache_dir: Any, **options: Any) -> datasets.Dataset:
-    return UtteranceBuilder(find_source(path_or_name, ReadOptions(**options)), cache_dir).load()
+def _find_source(path: Path, options: ReadOptions) -> Source | None:
+    sources = (kind(path, options) for kind in FORMATS)
+    return next((source for source in sources if source.recognised()), None)
+
+
+def _open_recordings(name: str, path: Path, subtitles: PathLike | None, options: ReadOptions) -> Data:
+    tables = _unread_tables(path, []) if path.is_dir() else []
+    hint = f"To read a table in the folder, give its own path: {list_names(_names(path, tables))}."
+    has_media = files_in(path, MEDIA_SUFFIXES) if path.is_dir() else path.suffix.lower() in MEDIA_SUFFIXES
+    if not has_media:
+        raise ValueError(
+            f"{name} is in no format that mvfa reads. Give a table ({', '.join(READERS)}), a folder with tables named "
+            "train, validation and test, a recording, a folder of clips, or the files of MELD, MMSA, MSE-Adapter, "
+            f"IEMOCAP or DEAP. {hint if tables else ''}".rstrip()
+        )
+    options.refuse(["columns", "decimal", "sheet", "time_unit", "unclear_labels"], f"the recordings at {name}")
+    if not subtitles:
+        options.refuse(["encoding"], "a recording without subtitles")
+    from mvfa.media.recordings import read_recordings
+
+    rows = read_recordings(path, subtitles, encoding=options.encoding)
+    sources = [Path(subtitles).absolute()] if subtitles else []
+    usage = Usage(files=[path.name, *(file.name for file in sources)], notes=[hint] if tables else [])
+    if path.is_dir():
+        usage.skipped_files = _names(path, skipped_files(path))
+    return Data(name, rows, usage, options, sources)
+
+
+def _unread_tables(folder: Path, read: Iterable[str | Path]) -> list[Path]:
+    """Return the tables and pickles directly in a folder that are not among the files that were read."""
+    names = set(map(str, read))
+    suffixes = {*READERS, ".pkl"} - {".txt"}
+    return [file for file in sorted(folder.glob("[!.]*")) if file.suffix.lower() in suffixes and str(file) not in names]
+
+
+def _names(folder: Path, files: Iterable[Path]) -> list[str]:
+    return [file.relative_to(folder).as_posix() for file in files]

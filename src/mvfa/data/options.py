@@ -3,7 +3,7 @@
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Literal
 
 from mvfa.options import option
@@ -74,12 +74,31 @@ class ReadOptions:
             if name in COLUMNS or "." in name:
                 raise ValueError(f"A modality cannot be called {name!r}. Give the column another name with --columns.")
 
-    @property
+    @cached_property
     def streams(self) -> list[str] | None:
         """The modalities other than text, in lower case, or `None` when none were named."""
         if self.modalities is None:
             return None
         return sorted({fold(name) for name in self.modalities} - {"text"})
+
+    @cached_property
+    def renames(self) -> dict[str, str]:
+        """The table's name for each of ours, in lower case. An empty one ignores the table's column of our name."""
+        given = {fold(ours): fold(theirs or "") for ours, theirs in (self.columns or {}).items()}
+        stored = {fold(ours): fold(theirs or "") for ours, theirs in (self.stored_columns or {}).items()}
+        return stored | given
+
+    @cached_property
+    def by_position(self) -> bool:
+        """Whether the columns are named by their positions, as in a table without a header."""
+        names = [theirs for theirs in self.renames.values() if theirs]
+        return bool(names) and all(name.isdecimal() for name in names)
+
+    @cached_property
+    def known_names(self) -> frozenset[str]:
+        """The headers that mean something to us, by which a header row is found."""
+        renamed = [theirs for theirs in self.renames.values() if theirs and not theirs.isdecimal()]
+        return frozenset([*COLUMNS, *DEFAULT_STREAMS, *(self.streams or ()), *renamed])
 
     def wants(self, stream: str) -> bool:
         """Whether a stream is to be read."""

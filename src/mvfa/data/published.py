@@ -11,17 +11,30 @@ PUBLISHED = {
     "ch-sims-v2": ("AZYoung/SIMSV2_processed", ("ch-simsv2s.pkl", "*.pkl")),
     "mosei": ("AZYoung/MOSEI_processed", ("unaligned_50.pkl", "*.pkl")),
 }
+_FILES = ["*.pkl", "*_sent_emo.csv"]
 
 
-def download(name: str) -> Path:
-    """Return the local file or folder of a published data set, downloading it the first time."""
+def download(reference: str) -> tuple[Path, str]:
+    """Download a published data set, unless it is in the Hub's cache already.
+
+    Args:
+        reference: A name in `PUBLISHED`, which `@<commit>` may follow to pin it.
+
+    Returns:
+        Its local file or folder, and the `repository@commit` that it came from.
+    """
+    name, _, revision = reference.partition("@")
     repository, patterns = PUBLISHED[name]
     try:
-        root = Path(snapshot_download(repository, repo_type="dataset", allow_patterns=["*.pkl", "*_sent_emo.csv"]))
+        root = Path(
+            snapshot_download(repository, repo_type="dataset", revision=revision or None, allow_patterns=_FILES)
+        )
     except OSError as error:
         reason = str(error).partition("\n")[0]
-        raise ValueError(f"Cannot download {name} from {repository}; give the path of a copy. {reason}") from None
+        raise ValueError(f"Cannot download {reference} from {repository}; give the path of a copy. {reason}") from None
     for pattern in patterns:
-        if len(files := list(root.rglob(pattern))) == 1:
-            return files[0].parent if pattern.endswith("_train.pkl") else files[0]
+        files = list(root.rglob(pattern))
+        if len(files) == 1:
+            # The Hub's cache names a snapshot's folder by its commit.
+            return files[0].parent if pattern.endswith("_train.pkl") else files[0], f"{repository}@{root.name}"
     raise ValueError(f"{repository} does not hold one {patterns[0]}. Download it yourself and give the path.")

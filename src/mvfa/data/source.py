@@ -2,19 +2,32 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import ClassVar
 
+from mvfa.data.identity import features_digest
 from mvfa.data.options import ReadOptions, fold
+from mvfa.data.usage import Usage
 from mvfa.utterance import Utterance
+
+# These options are about how a table was typed, so a format without tables ignores them.
+TABLE_OPTIONS = ("encoding", "decimal", "sheet", "time_unit", "unclear_labels")
 
 
 @dataclass
 class Source(ABC):
-    """A file or folder in one format. To add a format, subclass this and list it in `mvfa.data.formats.FORMATS`."""
+    """A file or folder in one format. To add a format, subclass this and list it in `mvfa.data.formats.FORMATS`.
+
+    Attributes:
+        usage: Where `read` may note what it used and ignored.
+        ignores: The options that mean nothing for this format, and so are refused.
+    """
 
     path: Path
     options: ReadOptions
+    usage: Usage = field(default_factory=Usage, init=False, repr=False, compare=False)
+    ignores: ClassVar[Sequence[str]] = ()
 
     @abstractmethod
     def recognised(self) -> bool:
@@ -22,16 +35,17 @@ class Source(ABC):
 
     @abstractmethod
     def files(self) -> Iterable[str | Path]:
-        """Every path, present or not, whose change would change the rows."""
+        """Every path, present or not, whose change would change the rows, except the `NpyFile`s that they hold."""
 
     @abstractmethod
     def read(self) -> list[Utterance]:
         """Return all rows. A stream is a (frames, width) array of any numeric type, or an `NpyFile`."""
 
     def label_choice(self, choices: Sequence[str]) -> str:
-        """Return the label that `columns` picks in a format with fixed columns. The first is the default."""
+        """Return the label that `columns` picks in a format with fixed columns. The first choice is the default."""
+        stored = self.options.renames.get("label", "")
         columns = {fold(ours): fold(theirs) for ours, theirs in (self.options.columns or {}).items()}
-        choice = columns.pop("label", choices[0])
+        choice = columns.pop("label", stored if stored in choices else choices[0])
         if columns or choice not in choices:
             raise ValueError(f"For {self.path}, --columns takes only label=NAME, with one of: {', '.join(choices)}.")
         return choice
@@ -39,8 +53,22 @@ class Source(ABC):
     def with_clip(self, row: Utterance, clip: Path, modality: str = "video") -> Utterance:
         """Give a row its media file. A row whose clip is absent stays, with a note."""
         wanted = [name for name in (modality, "audio") if self.options.wants(name)]
-        if not wanted:
-            return row
-        if not clip.is_file():
+        if clip.is_file():
+            return (
+                replace(row, media={wanted[0]: str(clip)}) if wanted else replace(row, left_out={modality: str(clip)})
+            )
+        if wanted:
             return replace(row, notes=(*row.notes, f"clip not found: {clip.parent.name}/{clip.name}"))
-        return replace(row, media={wanted[0]: str(clip)})
+        return row
+
+    def with_wanted_streams(self, row: Utterance) -> Utterance:
+        """Replace each of a row's streams that the options leave out by its digest."""
+        unwanted = [name for name in row.streams if not self.options.wants(name)]
+        if not unwanted:
+            return row
+        return replace(
+            row,
+            streams={name: frames for name, frames in row.streams.items() if name not in unwanted},
+            left_out={name: features_digest(row.streams[name]) for name in unwanted},
+            notes=tuple(note for note in row.notes if note.partition(" ")[0] not in unwanted),
+        )

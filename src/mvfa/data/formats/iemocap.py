@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from mvfa.data.sheets import read_text
 from mvfa.data.source import Source
+from mvfa.data.tables.text_files import read_text
 from mvfa.utterance import Utterance
 
 _LABEL_LINE = re.compile(r"\[([\d.]+) - ([\d.]+)\]\s+(Ses\w+_([FM])\d+)\s+(\w{3})\s+\[([\d.]+), *([\d.]+), *([\d.]+)\]")
@@ -18,6 +18,8 @@ _HELD_OUT = {"Session4": "validation", "Session5": "test"}
 
 
 class IEMOCAPSource(Source):
+    ignores = ("decimal", "sheet", "time_unit", "unclear_labels")
+
     def recognised(self) -> bool:
         return bool(self._label_files())
 
@@ -35,14 +37,16 @@ class IEMOCAPSource(Source):
         return sorted(self.path.glob("Session[1-5]/dialog/EmoEvaluation/Ses*.txt"))
 
     def _dialogue(self, file: Path, choice: str) -> list[Utterance]:
-        session, rows = file.parents[2], []
+        session = file.parents[2]
+        rows = []
         transcript = read_text(session / "dialog/transcriptions" / file.name, self.options.encoding)
         texts = dict(_TEXT_LINE.findall(transcript))
         video = session / "dialog/avi/DivX" / f"{file.stem}.avi"
         for number, line in enumerate(read_text(file, self.options.encoding).split("\n"), 1):
             if not re.match(r"\[\d", line):
                 continue
-            if not (fields := _LABEL_LINE.match(line)):
+            fields = _LABEL_LINE.match(line)
+            if not fields:
                 raise ValueError(f"{file}, line {number}: expected '[start - end] turn label [V, A, D]'.")
             start, end, turn, actor, emotion, *scores = fields.groups()
             row = Utterance(

@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from mvfa.data.cells import Cells
+from mvfa.data.column_names import record_columns
 from mvfa.data.formats.padded import stored_text, unpad
-from mvfa.data.options import fold
+from mvfa.data.input_cells import row_cells
+from mvfa.data.labels import read_labels
+from mvfa.data.options import SPLITS, ReadOptions, fold, split_name
 from mvfa.data.pickles import load_pickle
-from mvfa.data.sheets import read_sheet
-from mvfa.data.source import Source
-from mvfa.data.splits import SPLITS, split_name
+from mvfa.data.raw_table import RawTable
+from mvfa.data.source import TABLE_OPTIONS, Source
+from mvfa.data.tables import read_table
+from mvfa.data.typed_numbers import decimal_mark, number_column
 from mvfa.utterance import Utterance
 
 _JOINT = "$_$"
@@ -29,6 +32,8 @@ _LABELS = {
 
 
 class MMSAPickleSource(Source):
+    ignores = TABLE_OPTIONS
+
     def recognised(self) -> bool:
         return bool(self.files())
 
@@ -46,34 +51,30 @@ class MMSAPickleSource(Source):
         if not isinstance(content, Mapping):
             raise ValueError(f"{file} holds a {type(content).__name__}, not MMSA's dict of train, valid and test.")
         splits = {name: part for name, part in content.items() if split_name(str(name)) in SPLITS}
-        if not splits:  # One clip, without a batch axis.
+        if not splits:
+            # The file holds one clip, without a batch axis.
             splits = {"": {name: [value] for name, value in content.items()}}
         rows = [row for name, part in splits.items() for row in self._rows(file, name, part, key)]
-        return _grouped(rows)
+        return _grouped([self.with_wanted_streams(row) for row in rows])
 
     def _rows(self, file: Path, split: str, part: Any, label_key: str) -> Iterator[Utterance]:
         place = f"{file.name}, {split}".removesuffix(", ")
-        streams = {name: key for name, key in _STREAMS.items() if self.options.wants(name)}
-        keys = [
-            "id",
-            "raw_text",
-            "text_bert",
-            label_key,
-            *(k + end for k in streams.values() for end in ("", "_lengths")),
-        ]
+        keys = ["id", "raw_text", "text_bert", label_key, "audio", "audio_lengths", "vision", "vision_lengths"]
         if not isinstance(part, Mapping) or not {"raw_text", *_STREAMS.values()} & set(part):
             raise ValueError(f"{place}: expected MMSA's columns, such as 'raw_text', 'audio' and 'vision'.")
         sizes = {key: len(part[key]) for key in keys if key in part}
         if len(set(sizes.values())) > 1:
             raise ValueError(f"{place}: the columns differ in length, so their rows cannot be paired: {sizes}.")
         for number in range(max(sizes.values(), default=0)):
-            origin, cells = f"{place} row {number + 1}", {key: part[key][number] for key in sizes}
-            clips = {name: (cells[key], _length(cells, key)) for name, key in streams.items() if key in cells}
+            origin = f"{place} row {number + 1}"
+            cells = {key: part[key][number] for key in sizes}
+            clips = {name: (cells[key], _length(cells, key)) for name, key in _STREAMS.items() if key in cells}
             features, notes = unpad(clips, origin)
+            label = cells.get(label_key) if self.options.labels else None
             yield Utterance(
                 id=_JOINT.join(map(stored_text, np.ravel(cells.get("id", f"{split}_{number + 1}".lstrip("_"))))),
                 text=" ".join(map(stored_text, np.ravel(cells.get("raw_text", "")))),
-                label=_score(cells.get(label_key), f"{origin}, column {label_key!r}"),
+                label=_score(label, f"{origin}, column {label_key!r}"),
                 split=split_name(split),
                 streams=features,
                 notes=notes,
@@ -82,6 +83,8 @@ class MMSAPickleSource(Source):
 
 
 class MMSALabelSource(Source):
+    ignores = ("time_unit",)
+
     def recognised(self) -> bool:
         return self._table() is not None
 
@@ -91,18 +94,35 @@ class MMSALabelSource(Source):
         return [table, table.parent / "Raw", *sorted(table.parent.glob("Raw/*"))]
 
     def read(self) -> list[Utterance]:
-        table = self._table() or self.path
-        header = _HEADER if _BARE_ROW.match(_first_line(table)) else None
-        cells = read_sheet(table, self.options, _HEADER, header)
+        path = self._table() or self.path
+        options = self.options
+        if _BARE_ROW.match(_first_line(path)):
+            positions = {name: str(number) for number, name in enumerate(_HEADER, 1)}
+            positions["label"] = positions[self.label_choice(_HEADER[3:8])]
+            options = replace(options, columns=positions, stored_columns=None)
+        table = read_table(path, options)
         for name in ("video_id", "clip_id", "text"):
-            if name not in cells.columns:
-                raise ValueError(f"{table} has no column {name!r}.")
-        cells.settle_decimal(["label"], self.options.decimal)
-        raw, rows = table.parent / "Raw", []
-        columns = (*map(cells.texts, ("video_id", "clip_id", "text", "mode")), _labels(cells), cells.origins)
-        for video, clip, text, mode, label, origin in zip(*columns, strict=True):
-            row = Utterance(id=video + _JOINT + clip, text=text, label=label, split=split_name(mode), origin=origin)
-            rows.append(self.with_clip(row, raw / video / f"{clip}.mp4") if raw.is_dir() else row)
+            if name not in table.columns:
+                raise ValueError(f"{path} has no column {name!r}.")
+        labels = _labels(table, options) if options.labels else [None] * len(table)
+        used = {"id": ["video_id", "clip_id"], "text": ["text"], "split": ["mode"], "label": ["label"]}
+        record_columns(table, used, options, hints=False)
+        self.usage = table.usage
+
+        videos, clips, texts, modes = (table.texts(name) for name in ("video_id", "clip_id", "text", "mode"))
+        raw = path.parent / "Raw"
+        has_clips = raw.is_dir()
+        rows = []
+        for position, cells in enumerate(row_cells(table.input_columns, len(table))):
+            row = Utterance(
+                id=videos[position] + _JOINT + clips[position],
+                text=texts[position],
+                label=labels[position],
+                split=split_name(modes[position]),
+                origin=table.origins[position],
+                cells=cells,
+            )
+            rows.append(self.with_clip(row, raw / videos[position] / f"{clips[position]}.mp4") if has_clips else row)
         return _grouped(rows)
 
     def _table(self) -> Path | None:
@@ -119,12 +139,14 @@ def _first_line(file: Path) -> bytes:
         return stream.readline(10_000)
 
 
-def _labels(cells: Cells) -> list[Any]:
+def _labels(table: RawTable, options: ReadOptions) -> list[Any]:
     """Return scores, even if all are whole, or the words of the `annotation` column if the user chose that."""
-    labels = cells.labels()
+    table.decimal = decimal_mark(table, ["label"], options.decimal)
+    labels = read_labels(table, options)
     if any(isinstance(label, str) and fold(label) in ("negative", "neutral", "positive") for label in labels):
         return labels
-    return [None if math.isnan(score) else score for score in cells.numbers("label").tolist()]
+    scores = number_column(replace(table, columns={"label": labels}), "label")
+    return [None if math.isnan(score) else score for score in scores.tolist()]
 
 
 def _score(value: Any, place: str) -> float | None:

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from mvfa.data.feature_arrays import as_frames
 from mvfa.data.formats.padded import stored_text, unpad
+from mvfa.data.options import SPLITS, split_name
 from mvfa.data.pickles import load_pickle
-from mvfa.data.source import Source
-from mvfa.data.splits import SPLITS, split_name
+from mvfa.data.source import TABLE_OPTIONS, Source
 from mvfa.utterance import Utterance
 
 
@@ -17,6 +18,8 @@ def _split(file: Path) -> str:
 
 
 class MSEAdapterSource(Source):
+    ignores = TABLE_OPTIONS
+
     def recognised(self) -> bool:
         return bool(self.files())
 
@@ -29,30 +32,36 @@ class MSEAdapterSource(Source):
         return [row for file in self.by_split().values() for row in self.read_file(file)]
 
     def by_split(self) -> dict[str, Path]:
+        """Return the file of each split."""
         files = self.files()
         if len(set(map(_split, files))) < len(files):
             raise ValueError(f"{self.path} has two files for one split: {', '.join(file.name for file in files)}.")
         return {_split(file): file for file in files}
 
     def read_file(self, file: Path) -> list[Utterance]:
-        records, rows = load_pickle(file), []
+        """Return one file's rows. Their frames are copies, so that the padded file can leave memory."""
+        records = load_pickle(file)
         if not isinstance(records, list | tuple | np.ndarray):
             raise ValueError(f"{file} holds a {type(records).__name__}, not MSE-Adapter's list of records.")
-        for number, record in enumerate(records, 1):
+        # Each record is let go as soon as its frames have been copied.
+        records = list(reversed(records))
+        rows = []
+        for number in range(1, len(records) + 1):
+            record = records.pop()
             origin = f"{file.name}, row {number}"
-            if not isinstance(record, Mapping) or not isinstance(features := record.get("features"), Mapping):
+            features = record.get("features") if isinstance(record, Mapping) else None
+            if not isinstance(features, Mapping):
                 raise ValueError(f"{origin}: expected a record with 'label' and a dict of 'features'.")
-            names = [name for name in ("audio", "video") if self.options.wants(name) and name in features]
+            names = [name for name in ("audio", "video") if name in features]
             streams, notes = unpad({name: (features[name], features.get(f"{name}_len")) for name in names}, origin)
-            rows.append(
-                Utterance(
-                    id=f"{_split(file)}_{number}",
-                    text=stored_text(features.get("text")),
-                    label=stored_text(record.get("label")) or None,
-                    split=_split(file) if self.path.is_dir() else "",
-                    streams=streams,
-                    notes=notes,
-                    origin=origin,
-                )
+            row = Utterance(
+                id=f"{_split(file)}_{number}",
+                text=stored_text(features.get("text")),
+                label=stored_text(record.get("label")) or None,
+                split=_split(file) if self.path.is_dir() else "",
+                streams={name: as_frames(frames).copy() for name, frames in streams.items()},
+                notes=notes,
+                origin=origin,
             )
+            rows.append(self.with_wanted_streams(row))
         return rows

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from mvfa.data.cells import as_text
-from mvfa.data.frames import frame_shape
+from mvfa.data.feature_arrays import frame_shape
+from mvfa.data.raw_table import as_text
 
 
 def stored_text(value: Any) -> str:
+    """Return a text that a pickle holds as a string, as bytes or not at all."""
     return as_text(value.decode("utf-8") if isinstance(value, bytes) else value)
 
 
@@ -19,7 +20,8 @@ def unpad(clips: Mapping[str, tuple[Any, Any]], origin: str) -> tuple[dict[str, 
     Args:
         clips: By stream, the padded (frames, width) array and its stated length, or `None` if there is none.
     """
-    streams, notes = {}, []
+    streams = {}
+    notes = []
     for name, (padded, length) in clips.items():
         try:
             frames = np.asarray(padded)
@@ -34,7 +36,8 @@ def unpad(clips: Mapping[str, tuple[Any, Any]], origin: str) -> tuple[dict[str, 
             frames = frames[used[0] : used[-1] + 1]
         elif length > len(frames):
             notes.append(f"{name} was cut short by the file's makers")
-        elif used[-1] >= length and used[0] >= len(frames) - length:  # Padded on the left.
+        elif used[-1] >= length and used[0] >= len(frames) - length:
+            # The padding is on the left.
             frames = frames[-length:]
         else:
             frames = frames[:length]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mvfa.data.source import Source
+from mvfa.data.source import TABLE_OPTIONS, Source
 from mvfa.utterance import Utterance
 
 _SIZES = {"train": 400, "validation": 80, "test": 80}
@@ -23,6 +23,8 @@ _FLAT = 0.2  # The share of the other rows in which only the words show the emot
 
 
 class SampleSource(Source):
+    ignores = (*TABLE_OPTIONS, "columns")
+
     def recognised(self) -> bool:
         return self.path.name == "sample" and not self.path.exists()
 
@@ -30,9 +32,13 @@ class SampleSource(Source):
         return []
 
     def read(self) -> list[Utterance]:
-        rng, emotions, rows = np.random.default_rng(0), list(_PHRASES), []
-        # One direction for each emotion, all equally far apart: (emotions, width).
-        cues = {name: np.linalg.qr(rng.normal(size=(width, len(emotions))))[0].T for name, width in _WIDTHS.items()}
+        rng = np.random.default_rng(0)
+        emotions = list(_PHRASES)
+        rows = []
+        # Each emotion has a direction, and all are equally far apart: (emotions, width).
+        directions = {
+            name: np.linalg.qr(rng.normal(size=(width, len(emotions))))[0].T for name, width in _WIDTHS.items()
+        }
         for split, size in _SIZES.items():
             for number, felt in enumerate(rng.permutation(size) % len(emotions)):
                 dialogue, turn = divmod(number, _TURNS)
@@ -43,7 +49,7 @@ class SampleSource(Source):
                 strength = 1.5 if overturned or rng.random() > _FLAT else 0.0
                 streams = {}
                 for name, width in _WIDTHS.items():
-                    manner = strength * cues[name][felt] + rng.normal(scale=0.4, size=width)
+                    manner = strength * directions[name][felt] + rng.normal(scale=0.4, size=width)
                     streams[name] = manner + rng.normal(scale=0.6, size=(rng.integers(4, 13), width))
                 rows.append(
                     Utterance(
@@ -53,8 +59,8 @@ class SampleSource(Source):
                         speaker=str(speakers[turn % 2]),
                         dialogue=str(dialogue),
                         split=split,
-                        streams={name: frames for name, frames in streams.items() if self.options.wants(name)},
+                        streams=streams,
                         origin=f"sample, {split} row {number + 1}",
                     )
                 )
-        return rows
+        return [self.with_wanted_streams(row) for row in rows]

@@ -1,69 +1,108 @@
 """mvfa's own format: one table, or a folder with one for each split."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
-from mvfa.data.cells import Cells
-from mvfa.data.columns import ORIGIN, find_streams, read_rows
-from mvfa.data.frames import NpyFile
-from mvfa.data.options import COLUMNS, ReadOptions, fold
-from mvfa.data.sheets import READERS, list_names, read_sheet
+from mvfa.data.column_names import column_hints
+from mvfa.data.options import COLUMNS, DEFAULT_STREAMS, SPLITS, ReadOptions, fold, split_name
+from mvfa.data.raw_table import RawTable
 from mvfa.data.source import Source
-from mvfa.data.splits import SPLITS, split_name
+from mvfa.data.stream_columns import find_streams, read_left_out
+from mvfa.data.table_rows import rows_from_table
+from mvfa.data.tables import READERS, read_table
+from mvfa.data.usage import list_names
 from mvfa.utterance import Utterance
 
 
 class TableSource(Source):
-    def recognised(self) -> bool:
-        return bool(self._tables)
+    """Reading opens no file that a cell names: a .npy file stays an `NpyFile`, and a clip stays a path."""
 
-    def files(self) -> Iterator[str | Path]:
-        yield from self._tables.values()
-        streams: list[object] = [frames for row in self._rows for frames in row.streams.values()]
-        yield from (frames.path for frames in streams if isinstance(frames, NpyFile))
+    def recognised(self) -> bool:
+        return bool(self._paths)
+
+    def files(self) -> list[Path]:
+        return list(self._paths.values())
 
     def read(self) -> list[Utterance]:
-        return self._rows
+        tables = {
+            split: read_table(path, self.options, needs_label=position == 0)
+            for position, (split, path) in enumerate(self._paths.items())
+        }
+        table = tables[""] if "" in tables else _stack(tables)
+        streams = find_streams(table, self.options)
+        self._check_renames(table, streams)
+        self._check_inputs(tables, table, streams)
+        folder = self.path if self.path.is_dir() else self.path.parent
+        self.usage = table.usage
+        return rows_from_table(
+            table, streams, self.options, folder, left_out=read_left_out(table, self.options, folder)
+        )
 
     @cached_property
-    def _tables(self) -> dict[str, Path]:
+    def _paths(self) -> dict[str, Path]:
+        """The table of each split, or the only table under an empty name."""
         if not self.path.is_dir():
             return {"": self.path} if self.path.suffix.lower() in READERS else {}
-        tables: dict[str, Path] = {}
+        paths: dict[str, Path] = {}
         for file in sorted(self.path.iterdir()):
             split = split_name(file.stem)
-            if split in SPLITS and file.suffix.lower() in READERS and tables.setdefault(split, file) != file:
-                raise ValueError(f"{self.path} has two {split} tables, {tables[split].name} and {file.name}. Keep one.")
-        return {split: tables[split] for split in SPLITS if split in tables}
+            if split in SPLITS and file.suffix.lower() in READERS and paths.setdefault(split, file) != file:
+                raise ValueError(f"{self.path} has two {split} tables, {paths[split].name} and {file.name}. Keep one.")
+        return {split: paths[split] for split in SPLITS if split in paths}
 
-    @cached_property
-    def _rows(self) -> list[Utterance]:
-        sheets = {split: read_sheet(file, self.options) for split, file in self._tables.items()}
-        cells = sheets[""] if "" in sheets else _stack(sheets)
-        cells.columns.pop(ORIGIN, None)
-        if not any(isinstance(cell, list) for cell in cells["context"]):
-            cells.columns.pop("context", None)  # A column of plain texts by that name is the user's own.
-        streams = find_streams(cells.columns, self.options)
-        for ours in map(fold, self.options.columns or ()):
-            if ours not in (*COLUMNS, *streams, *find_streams(cells.columns, ReadOptions())):
-                raise ValueError(f"--columns: {ours!r} is neither a modality nor one of {', '.join(COLUMNS)}.")
-        needed = [name for names in streams.values() for name in names] + ["text"] * ("text" in cells.columns)
-        for split, sheet in sheets.items():
-            if not needed and not ("video" in sheet.columns and self.options.wants("audio")):
+    def _check_renames(self, table: RawTable, streams: dict[str, list[str]]) -> None:
+        ours = {*COLUMNS, *DEFAULT_STREAMS, *streams, *find_streams(table, ReadOptions())}
+        headers = {fold(header) for header in table.usage.unused_columns}
+        ignorable = headers | {header.partition(".")[0] for header in headers}
+        for name, theirs in (self.options.columns or {}).items():
+            if fold(name) not in ours and (theirs or fold(name) not in ignorable):
                 raise ValueError(
-                    f"{self._tables[split]} has no 'text' column and no stream to read. Its columns are "
-                    f"{list_names(sheet.columns)}. Say which is which, as in --columns text=Utterance label=Emotion."
+                    f"--columns: {fold(name)!r} is neither a modality in use nor one of {', '.join(COLUMNS)}."
                 )
-            if absent := [name for name in needed if name not in sheet.columns]:
-                raise ValueError(f"{self._tables[split]} lacks {list_names(absent)}, which another split has.")
-        return read_rows(cells, streams, self.options, self.path if self.path.is_dir() else self.path.parent)
+
+    def _check_inputs(self, tables: dict[str, RawTable], whole: RawTable, streams: dict[str, list[str]]) -> None:
+        """Check that there is something for a model to read, and that every split has all of it."""
+        needed = [name for names in streams.values() for name in names]
+        if "text" in whole.columns:
+            needed.append("text")
+        for split, table in tables.items():
+            if not needed and not ("video" in table.columns and self.options.wants("audio")):
+                headers = table.usage.unused_columns
+                hints = column_hints(headers, table.columns, self.options)
+                advice = " ".join(hints) or (
+                    "Say which is which, as in --columns text=Utterance label=Emotion, or by position if the table "
+                    "has no header: --columns text=1 label=2."
+                )
+                raise ValueError(
+                    f"{self._paths[split]} has no 'text' column and no stream to read. Its columns are "
+                    f"{list_names(headers)}. {advice}"
+                )
+            absent = [name for name in needed if name not in table.columns]
+            if absent:
+                raise ValueError(f"{self._paths[split]} lacks {list_names(absent)}, which another split has.")
 
 
-def _stack(sheets: dict[str, Cells]) -> Cells:
+def _stack(tables: dict[str, RawTable]) -> RawTable:
     """Put the splits' tables under each other, so that labels and decimal marks are settled over all of them."""
-    names = dict.fromkeys(name for sheet in sheets.values() for name in sheet.columns)
-    columns = {name: [cell for sheet in sheets.values() for cell in sheet[name]] for name in names}
-    columns["split"] = [split for split, sheet in sheets.items() for _ in sheet.origins]
-    columns["id"] = [text or str(row) for sheet in sheets.values() for row, text in enumerate(sheet.texts("id"), 1)]
-    return Cells(columns, [origin for sheet in sheets.values() for origin in sheet.origins])
+    parts = list(tables.values())
+    sizes = list(map(len, parts))
+    whole = RawTable(
+        columns=_concatenate([part.columns for part in parts], sizes),
+        origins=[origin for part in parts for origin in part.origins],
+        input_columns=_concatenate([part.input_columns for part in parts], sizes),
+        headers={name: header for part in reversed(parts) for name, header in part.headers.items() if name != "split"},
+    )
+    whole.columns["split"] = [split for split, part in tables.items() for _ in part.origins]
+    whole.columns["id"] = [text or str(number) for part in parts for number, text in enumerate(part.texts("id"), 1)]
+    for part in parts:
+        whole.usage.add(part.usage)
+    return whole
+
+
+def _concatenate(parts: list[Any], sizes: list[int]) -> dict[str, list[Any]]:
+    columns: dict[str, list[Any]] = {name: [] for part in parts for name in part}
+    for part, size in zip(parts, sizes, strict=True):
+        for name, cells in columns.items():
+            cells.extend(part[name] if name in part else [None] * size)
+    return columns

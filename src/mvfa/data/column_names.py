@@ -1,0 +1,115 @@
+"""From the input's own headers to our column names, and the account of which were used."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+
+from mvfa.data.input_cells import single_values
+from mvfa.data.options import COLUMNS, DEFAULT_STREAMS, ReadOptions, fold
+from mvfa.data.raw_table import RawTable
+from mvfa.data.usage import list_names
+
+# What tables often call our columns. These names give a hint, and are never read without being asked for.
+_OTHER_NAMES = {
+    "text": ("text", "utterance", "sentence", "transcript", "transcription", "message", "comment", "review", "tweet"),
+    "label": ("label", "emotion", "sentiment", "class", "target", "score", "rating"),
+    "speaker": ("speaker", "who", "actor", "author"),
+    "dialogue": ("dialogue", "dialog", "conversation", "conv"),
+    "group": ("group", "subject", "participant"),
+    "split": ("split", "mode", "partition"),
+    "audio": ("audio", "wav", "file", "filename", "path"),
+    "video": ("video", "vision", "visual"),
+}
+_OURS = {other: ours for ours, others in _OTHER_NAMES.items() for other in others}
+_ENDING = re.compile(r"[ _-](id|name|path|file|text|label)$")
+_HINTED_COLUMNS = 200
+
+
+def with_our_names(table: RawTable, options: ReadOptions, name: object, needs_label: bool = True) -> RawTable:
+    """Return the table with its headers in lower case, and renamed or dropped as the options say.
+
+    Args:
+        name: What messages call the table.
+        needs_label: Whether a label column that the options name must be there. A test table often has none.
+    """
+    found = {fold(header): header for header in table.columns}
+    headers = dict(found)
+    renamed: dict[str, str] = {}
+    given = {fold(ours) for ours in options.columns or ()}
+    for ours, theirs in options.renames.items():
+        matches = _matches(ours, theirs, found) if theirs else {}
+        if theirs and not matches:
+            is_optional = ours == "label" and not (options.labels and (needs_label or "label" in found))
+            if ours in given and not is_optional:
+                raise ValueError(f"{name} has no column {theirs!r}. Its columns are {list_names(table.columns)}.")
+            continue
+        for replaced in (*_family(ours, found), *matches.values()):
+            headers.pop(replaced, None)
+        renamed |= {new: found[old] for new, old in matches.items()}
+    headers |= renamed
+    columns = {ours: table.columns[header] for ours, header in headers.items()}
+    table.usage.unused_columns = list(table.columns)
+    return replace(table, columns=columns, headers=headers, input_columns=single_values(table.columns))
+
+
+def _family(name: str, names: Iterable[str]) -> list[str]:
+    """Return the column of this name, and the `<name>.<feature>` columns."""
+    return [each for each in names if each == name or each.startswith(f"{name}.")]
+
+
+def _matches(ours: str, theirs: str, names: Collection[str]) -> dict[str, str]:
+    """Return the present name of each column that `ours=theirs` renames, under its new name."""
+    if ours in COLUMNS:
+        return {ours: theirs} if theirs in names else {}
+    family = _family(theirs, names)
+    if family:
+        return {ours + name.removeprefix(theirs): name for name in family}
+    # Patterns and lists gather features. A leading `audio_` is dropped, so that `audio_pitch` becomes `audio.pitch`.
+    patterns = [pattern.strip() for pattern in theirs.split(",")]
+    matches = [[name for name in names if name == pattern or fnmatchcase(name, pattern)] for pattern in patterns]
+    if not all(matches):
+        return {}
+    prefix = re.compile(rf"^{re.escape(ours)}[ _.-]")
+    return {f"{ours}.{prefix.sub('', name)}": name for each in matches for name in each}
+
+
+def record_columns(table: RawTable, used: dict[str, list[str]], options: ReadOptions, hints: bool = True) -> None:
+    """Note in the table's usage which columns were read, and hint at unused ones that look like ours.
+
+    Args:
+        used: For each of our columns and streams, the names of the columns that it was read from.
+        hints: Whether to hint. A published format has its own meaning for each column.
+    """
+    usage = table.usage
+    for ours, names in used.items():
+        headers = [table.headers[name] for name in names if name in table.headers]
+        if headers:
+            usage.columns[ours] = headers
+    read = {fold(header) for headers in usage.columns.values() for header in headers}
+    if not options.labels:
+        read.add(fold(table.headers.get("label", "")))
+    usage.unused_columns = [header for header in usage.unused_columns if fold(header) not in read]
+    if hints:
+        usage.notes += column_hints(usage.unused_columns, table.columns, options)
+
+
+def column_hints(unused: Collection[str], present: Collection[str], options: ReadOptions) -> list[str]:
+    """Return a sentence for each of our columns that the table lacks, and that an unused header resembles."""
+    settled = {name.partition(".")[0] for name in present} | set(options.renames)
+    settled |= {stream for stream in DEFAULT_STREAMS if not options.wants(stream)}
+    if not options.labels:
+        settled.add("label")
+    hints = {}
+    for stream in options.streams or DEFAULT_STREAMS:
+        features = [header for header in unused if re.match(rf"{re.escape(stream)}[ _-]", fold(header))]
+        if stream not in settled and features and not all(_ENDING.search(fold(header)) for header in features):
+            pattern = fold(features[0])[: len(stream) + 1] + "*"
+            hints[stream] = f"To read {list_names(features)} as {stream} features, pass --columns '{stream}={pattern}'."
+    for header in list(unused)[:_HINTED_COLUMNS]:
+        for close in get_close_matches(_ENDING.sub("", fold(header)), _OURS, n=1, cutoff=0.8):
+            ours = _OURS[close]
+            if ours not in settled:
+                hints.setdefault(ours, f"If {header!r} holds the {ours}, pass --columns '{ours}={header}'.")
+    return list(hints.values())
