@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 import wave
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -235,3 +236,8 @@ def test_real_tables(real_data: Path, name, counts, streams):
     data = load_dataset(real_data / name)
     assert len(data) == 3 and counts in (None, list(sizes(data).values()))
     assert set(to_utterances(data["test"])[0].streams) == streams
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such a name.")
+def test_a_file_name_need_not_be_utf8(write):
+    assert load_utterances(write(os.fsdecode(b"caf\xe9.csv"), TABLE))[0].origin == "caf?.csv, row 2"

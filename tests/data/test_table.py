@@ -1,6 +1,8 @@
+import datetime
 import io
 import random
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -34,6 +36,7 @@ def plain(rows):
         "Study 2, wave 1\n\n" + CLEAN.replace("\n", "\n,,,\n"),
         CLEAN.replace("id,text,label,audio.f0", " ID , Text,LABEL ,Audio.F0"),
         CLEAN.replace("0003", "id,text,label,audio.f0\n0003"),
+        CLEAN.replace("0001", ",,-,-----\n0001"),
         CLEAN.encode("utf-16"),
         "\ufeff".encode("utf-16-be") + CLEAN.encode("utf-16-be"),
         CLEAN.replace("-2,", "−２,n/a"),
@@ -187,6 +190,19 @@ def test_formulas_are_inert_and_numbers_untouched(tmp_path):
     assert frame["text"][0] == "=1+1"
 
 
+def test_negative_numbers_in_texts_are_written_as_they_stand(tmp_path):
+    write_table(pd.DataFrame({"text": ["-3.2e-05", "-.5", "-1,5", "-1+2"]}), tmp_path / "a.tsv")
+    assert (tmp_path / "a.tsv").read_text().split()[1:] == ["-3.2e-05", "-.5", "-1,5", "'-1+2"]
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_cells_of_any_type_can_be_written(tmp_path, suffix):
+    moment = datetime.datetime(2024, 3, 1, 9, 30, tzinfo=datetime.UTC)
+    frame = pd.DataFrame({"text": [7, "seven"], "id": [Path("a.wav"), moment]}, dtype=object)
+    write_table(frame, tmp_path / f"a.{suffix}")
+    assert [(row.text, row.id) for row in read(tmp_path / f"a.{suffix}")] == [("7", "a.wav"), ("seven", str(moment))]
+
+
 def test_a_failed_write_keeps_the_old_file(write):
     path = write("out/a.xlsx", "old")
     with pytest.raises(ValueError, match="too long"):
@@ -307,7 +323,3 @@ def test_stored_columns_apply_where_the_table_has_them(write):
     assert plain(read(write("a.csv", "Said,Mood,label\nhi,joy,x\n"), stored_columns=stored)) == [("1", "hi", "joy", [])]
     assert plain(read(write("b.csv", "text,label\nho,x\n"), stored_columns=stored)) == [("1", "ho", "x", [])]
     assert read(write("c.csv", "Said,New\na,b\n"), stored_columns=stored, columns={"text": "New"})[0].text == "b"
-
-
-def test_a_rule_under_the_header_is_no_class(write):
-    assert [row.label for row in read(write("a.csv", "text|label\n----|-----\nhi|joy\n"))] == [None, "joy"]

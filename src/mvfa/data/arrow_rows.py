@@ -61,7 +61,8 @@ def _small_columns(rows: Sequence[Utterance]) -> dict[str, Any]:
             f"{stream}.{name}": pa.array(values, pa.float32()) for name, values in zip(names, block.T, strict=True)
         }
 
-    columns[ORIGIN] = pa.array([row.origin for row in rows], pa.string())
+    # A file's name need not be valid Unicode, and Arrow's texts must be.
+    columns[ORIGIN] = pa.array([row.origin.encode(errors="replace") for row in rows], pa.string())
     if any(row.notes for row in rows):
         columns["_notes"] = pa.array([row.notes for row in rows], pa.list_(pa.string()))
     for name in ("media", "left_out"):

@@ -48,9 +48,11 @@ class Partition:
             rows: The rows that were divided, or the same rows with features in place of their media.
         """
         parts: dict[str, list[Utterance]] = {split: [] for split in SPLITS}
+        moves = {(row.split, name) for row, name in zip(rows, self.names, strict=True)}
+        mixes_splits = len(moves) > len(set(self.names))
         for row, name in zip(rows, self.names, strict=True):
-            if self.protocol.folds and row.dialogue and row.split:
-                # Dialogue names are local to a split, and a fold mixes the splits that came with the data.
+            if mixes_splits and row.dialogue and row.split:
+                # Dialogue names are local to a split, so rows from different ones must not meet under one name.
                 row = replace(row, dialogue=f"{row.split}/{row.dialogue}")
             parts[name].append(row if row.split == name else replace(row, split=name))
         return {split: part for split, part in parts.items() if part}

@@ -4,18 +4,19 @@ import json
 import math
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mvfa.files import staged_file
 
 # A text that already looks guarded gets one more apostrophe, so that reading can always take one off.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
-_NUMBER = re.compile(r"[+-]\d+(\.\d+)?")
+_NUMBER = re.compile(r"[+-](\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
 _NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9a-fA-F]{4}_)")
 _XLSX_CELL = 32_767
 
@@ -37,47 +38,72 @@ def check_table_path(path: str | os.PathLike[str]) -> None:
 
 
 def guard(cell: Any) -> Any:
+    """Put an apostrophe before a text that a spreadsheet would run as a formula. A signed number needs none."""
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 
 def unguard(cell: str) -> str:
+    """Take off the apostrophe that `guard` added."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
 def _write_delimited(frame: pd.DataFrame, path: Path, separator: str) -> None:
     frame = frame.rename(columns=guard)
     for name in frame.select_dtypes(exclude=["number", "bool"]):
-        frame[name] = pd.Series(map(guard, frame[name]), index=frame.index, dtype=object)
+        frame[name] = pd.Series([guard(_plain(cell)) for cell in frame[name]], index=frame.index, dtype=object)
     # With CRLF as the line end, a cell that holds either character is quoted.
     frame.to_csv(path, sep=separator, index=False, lineterminator="\r\n")
 
 
-def _plain_rows(frame: pd.DataFrame) -> list[dict[Any, Any]]:
-    """Return rows of Python values, with `None` for those that neither JSON nor xlsx can hold."""
-    frame = frame.astype(dict.fromkeys(frame.select_dtypes("float32"), str)).astype(
-        dict.fromkeys(frame.select_dtypes("float32"), float)  # Through text, so that 0.1 stays 0.1.
-    )
-    rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    return [{k: None if isinstance(v, float) and math.isinf(v) else v for k, v in row.items()} for row in rows]
+def _plain(cell: Any) -> Any:
+    """Return a cell as a value that JSON can hold. What is not finite becomes `None`, and a date or path its text."""
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, np.float32):
+        # It goes through its text, so that 0.1 stays 0.1.
+        cell = float(str(cell))
+    elif isinstance(cell, np.generic | np.ndarray):
+        cell = cell.tolist()
+    if isinstance(cell, float):
+        return cell if math.isfinite(cell) else None
+    if isinstance(cell, int | list | dict):
+        return cell
+    return None if pd.isna(cell) is True else str(cell)
+
+
+def _plain_rows(frame: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
+    columns = [column.to_numpy() if column.dtype == np.float32 else column.tolist() for _, column in frame.items()]
+    return zip(*(map(_plain, column) for column in columns), strict=True)
 
 
 def _write_json(frame: pd.DataFrame, path: Path, lines: bool) -> None:
     # pandas' own writer rounds floats.
-    rows = [json.dumps(row, ensure_ascii=False, default=lambda value: value.tolist()) for row in _plain_rows(frame)]
+    names = list(frame.columns)
+    rows = [json.dumps(dict(zip(names, row, strict=True)), ensure_ascii=False) for row in _plain_rows(frame)]
     text = "".join(f"{row}\n" for row in rows) if lines else "[\n" + ",\n".join(rows) + "\n]\n"
     path.write_text(text, encoding="utf-8")
+
+
+def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
+    frame = frame.copy()
+    for name, column in frame.items():
+        # A Parquet column has one type, so one with several is written as texts.
+        if column.dtype == object and pd.api.types.infer_dtype(column) in ("mixed", "mixed-integer", "unknown-array"):
+            frame[name] = column.map(str, na_action="ignore")
+    frame.to_parquet(path, index=False)
 
 
 def _write_xlsx(frame: pd.DataFrame, path: Path) -> None:
     from openpyxl import Workbook
 
     workbook = Workbook()
-    for number, row in enumerate([frame.columns, *(row.values() for row in _plain_rows(frame))], 1):
+    for number, row in enumerate([frame.columns, *_plain_rows(frame)], 1):
         for position, value in enumerate(row, 1):
             cell = workbook.active.cell(number, position)
             if not isinstance(value, str):
                 cell.value = value
                 continue
+            # XML cannot hold control characters, so xlsx spells them as _x0001_.
             text = _NOT_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
             if len(text) > _XLSX_CELL:
                 raise ValueError(f"{path.name}, row {number}: a text is too long for an xlsx cell. Write a .csv.")
@@ -90,6 +116,6 @@ _WRITERS: dict[str, Callable[[pd.DataFrame, Path], None]] = {
     ".tsv": partial(_write_delimited, separator="\t"),
     ".jsonl": partial(_write_json, lines=True),
     ".json": partial(_write_json, lines=False),
-    ".parquet": lambda frame, path: frame.to_parquet(path, index=False),
+    ".parquet": _write_parquet,
     ".xlsx": _write_xlsx,
 }

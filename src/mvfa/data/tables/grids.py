@@ -98,14 +98,14 @@ def _extra_header_rows(header: Row, below: Sequence[Row]) -> int:
 def _body(path: Path, numbered_rows: Iterable[tuple[int, Row]], header: Row) -> tuple[list[Row], list[str]]:
     """Return the rows of data, each as wide as the header, and their origins."""
     width = len(header)
-    # In a table of one column an empty row is an empty answer. In a wider one it only makes space.
+    # In a table of one column an empty row is an empty answer. In a wider one it only makes space, as a rule does.
     is_single = sum(not is_empty(name) for name in header) == 1
     header = list(header)
     rows: list[Row] = []
     origins = []
     last_line = 0
     for number, row in numbered_rows:
-        if not is_single and (all(map(is_empty, row)) or row == header):
+        if not is_single and (all(map(_is_filler, row)) or row == header):
             continue
         if len(row) > width and not all(map(is_empty, row[width:])):
             raise ValueError(
@@ -117,6 +117,10 @@ def _body(path: Path, numbered_rows: Iterable[tuple[int, Row]], header: Row) -> 
         if row:
             last_line = len(rows)
     return rows[:last_line], origins[:last_line]
+
+
+def _is_filler(cell: Any) -> bool:
+    return is_empty(cell) or (isinstance(cell, str) and not cell.strip(" -"))
 
 
 def _columns(path: Path, header: Row, rows: list[Row], options: ReadOptions) -> dict[str, Any]:
