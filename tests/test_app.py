@@ -12,12 +12,12 @@ from browser import screenshot, visit
 
 from mvfa import MVFAConfig
 from mvfa.inference import Predictor
-from mvfa.prediction.tables import read_predictions
+from mvfa.models.familiarity import UNFAMILIAR
 
 gr = pytest.importorskip("gradio")
 
 from mvfa.app import build_app  # noqa: E402
-from mvfa.app.results import flagged, render, show_turns  # noqa: E402
+from mvfa.app.results import render, show_table, show_turns  # noqa: E402
 from mvfa.app.uploads import feature_streams, form_rows, media_suffixes, table_rows  # noqa: E402
 
 MARKUP = "<img src=x><b>高兴</b> ${1+1} {{value}} **a** &amp;"
@@ -58,7 +58,7 @@ def test_a_visitor_predicts_an_utterance_and_a_table(trained, serve, tmp_path):
     shutil.copytree(trained().folder, folder)
     rows[0]["text"], rows[1]["id"] = MARKUP, "=1+1"
     table, predictor = tiny.write_rows(tmp_path / "rows.jsonl", rows), Predictor(folder)
-    expected = predictor.predict(predictor.read(table)).table()
+    expected = predictor.predict(predictor.read(table)).table(input_columns=False)
     threshold = expected["review_score"].median()
     config = json.loads((folder / "config.json").read_text())
     (folder / "config.json").write_text(json.dumps(config | {"calibration": {"review_threshold": threshold}}))
@@ -76,7 +76,7 @@ def test_a_visitor_predicts_an_utterance_and_a_table(trained, serve, tmp_path):
         assert page.locator("#result .said").inner_text() == MARKUP
         assert page.locator("#result .answer").inner_text().startswith(single["prediction"][0])
         assert f"{single['confidence'][0]:.1%}" in page.locator("#result .chances tr").first.inner_text()
-        assert page.locator("#result .flag").count() == (single["review_score"][0] > threshold)
+        assert page.locator("#result .flag").count() == (single["review"][0] or single["review_score"][0] > threshold)
         screenshot(page, "app-utterance")
 
         page.get_by_role("tab", name="Table").click()
@@ -90,10 +90,13 @@ def test_a_visitor_predicts_an_utterance_and_a_table(trained, serve, tmp_path):
         with page.expect_download() as download:
             page.get_by_text("Download predictions.csv").click()
         assert "'=1+1" in download.value.path().read_text()
-        downloaded = read_predictions(download.value.path())
+        downloaded = predictor.processor.task.read_table(download.value.path())
         assert page.locator("#table-result .said").first.inner_text() == MARKUP
-    assert downloaded.pop("review").tolist() == (expected["review_score"] > threshold).map(str).tolist()
-    pd.testing.assert_frame_equal(downloaded, expected, check_dtype=False, atol=1e-5)
+    for_review = expected["review"] | (expected["review_score"] > threshold)
+    assert downloaded["review"].map(str).tolist() == for_review.map(str).tolist()
+    assert downloaded["text"].tolist() == [row["text"] for row in rows]
+    results = expected.drop(columns="review")
+    pd.testing.assert_frame_equal(downloaded[results.columns], results, check_dtype=False, atol=1e-5)
 
 
 @pytest.mark.parametrize(("model_type", "task"), [("mvfa", "scores"), ("almt", "scores"), ("emtds", "classes")])
@@ -156,8 +159,15 @@ def test_cells_name_uploads_and_never_the_servers_files(tmp_path, cell, name):
     with pytest.raises(ValueError, match=f"{name}. Upload it"):
         table_rows(CONFIG, str(table), [])
     uploads = [saved(tmp_path / "upload/own.npy", np.ones((1, 5))), str(tmp_path / "upload/own.wav")]
-    (row,) = table_rows(CONFIG, str(table), uploads)
+    (row,), _ = table_rows(CONFIG, str(table), uploads)
     assert row.streams["audio"].all() if name == "own.npy" else row.media == {"audio": uploads[1]}
+
+
+def test_a_column_that_is_not_used_is_named_and_labels_are_not_read(tmp_path):
+    (tmp_path / "rows.csv").write_text("text,audio_pitch,label\nhello,1,A:S\n")
+    [row], usage = table_rows(CONFIG, str(tmp_path / "rows.csv"), [])
+    assert row.label is None and any("audio_pitch" in line and "gnored" in line for line in usage)
+    assert str(tmp_path) not in " ".join(usage)
 
 
 def test_files_of_one_name_are_not_taken_for_each_other(tmp_path):
@@ -177,10 +187,23 @@ def test_earlier_turns_are_read_with_their_speakers():
     ]
 
 
-def test_only_a_calibrated_model_flags_rows():
-    table = pd.DataFrame({"status": "ok", "review_score": [0.1, 0.5, 0.9, np.nan]})
-    assert "review" not in flagged(table, CONFIG)
-    assert flagged(table, MVFAConfig(calibration={"review_threshold": 0.5}))["review"].tolist() == [0, 0, 1, 1]
+@pytest.mark.parametrize("task", ["classes", "scores"])
+def test_unfamiliar_input_is_flagged_with_its_status(trained, task):
+    predictor, row = Predictor(trained(task=task).folder), tiny.make_rows(1, task)[0]
+    predictor.model.config.calibration = None
+    usual, odd = predictor.processor.encode([row, row | {"id": "odd", "audio": 1000 * row["audio"] + 5000}])
+    assert 'class="flag"' not in show_turns(predictor, [usual])
+    for html in (show_turns(predictor, [odd]), show_table(predictor.predict([usual, odd]))):
+        assert html.count('class="flag"') == 1 and f"audio {UNFAMILIAR}" in html
+
+
+def test_a_score_is_shown_with_its_interval(trained):
+    predictor = Predictor(trained(task="scores").folder)
+    predictor.model.config.calibration = {"interval": 0.5, "coverage": 0.9, "review_threshold": 0.0}
+    examples = predictor.processor.encode(tiny.make_rows(1, "scores"))
+    [row] = predictor.predict(examples).table().to_dict("records")
+    html = show_turns(predictor, examples)
+    assert f"90% interval: {row['low']:+.2f} to {row['high']:+.2f}" in html and "As doubtful as" in html
 
 
 def test_a_message_stays_text():

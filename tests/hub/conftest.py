@@ -3,7 +3,7 @@ from pathlib import Path
 from threading import Thread
 
 import pytest
-from hub.stand_in import Hub
+from hub.stand_in import FILE_URL, Hub
 from huggingface_hub import HfApi, constants
 from transformers.utils.hub import hf_api
 
@@ -27,6 +27,7 @@ def hub(backbone, monkeypatch, tmp_path):
         # huggingface_hub has read its environment already, and both it and transformers keep a client.
         for name, value in {"ENDPOINT": server.url, "HF_HUB_OFFLINE": False, "HF_HUB_DISABLE_XET": True}.items():
             monkeypatch.setattr(constants, name, value)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", server.url + FILE_URL)
         monkeypatch.setattr("huggingface_hub.hf_api.api.endpoint", server.url)
         monkeypatch.setattr("transformers.utils.hub._hf_api", None)
         assert HfApi().endpoint == hf_api().endpoint == server.url

@@ -7,12 +7,16 @@ import re
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
+FILE_URL = "/{repo_id}/resolve/{revision}/{filename}"
+
 
 class Hub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.files, self.private, self.commits, self.branches = {}, {}, [], []
+        # The status with which a repository answers in place of its files, and the role of each token.
+        self.failures, self.roles = {}, {"none": "write"}
 
     def sha(self, repo):
         return hashlib.sha1(repr((repo, sorted(self.files[repo].items()))).encode()).hexdigest()
@@ -30,9 +34,14 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(b"" if self.command == "HEAD" else body)
 
+    def role(self):
+        return self.server.roles.get(self.headers.get("Authorization", "").removeprefix("Bearer "))
+
     def do_POST(self):
         hub, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.path == "/api/repos/create":
+            if self.role() != "write":
+                return self.reply({}, 403 if self.role() else 401)
             asked = json.loads(body)
             repo = f"{asked['organization'] or 'me'}/{asked['name']}"
             hub.files.setdefault(repo, {})
@@ -54,7 +63,15 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub, path = self.server, unquote(urlsplit(self.path).path)
+        if path == "/api/whoami-v2":
+            user = {"name": "me", "orgs": [{"name": "org"}], "auth": {"accessToken": {"role": self.role()}}}
+            return self.reply(user) if self.role() else self.reply({}, 401)
+        if path.endswith("/auth-check/write"):
+            return self.reply({}, 200 if self.role() == "write" else 403)
         repo, action, name = re.match(r"(?:/api/models)?/([^/]+/?[^/]*)(?:/(\w+)/[^/]+/?(.*))?", path).groups()
+        if repo in hub.failures:
+            status = hub.failures[repo]
+            return self.reply({}, status, **{"X_Error_Code": "GatedRepo"} if status == 403 else {})
         if repo not in hub.files:
             return self.reply({}, 404, X_Error_Code="RepoNotFound")
         files, sha = hub.files[repo], hub.sha(repo)

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 import tiny
 from huggingface_hub import ModelCard
-from transformers import AutoModel, AutoProcessor, pipeline
+from transformers import AutoConfig, AutoModel, AutoProcessor, BertTokenizerLegacy, pipeline
 
 import mvfa
-from mvfa.hub.push import push_folder
+from mvfa.hub.push import check_push, push_folder
 from mvfa_cli import commands
 
 MODEL_FILES = {"config.json", "model.safetensors", "modeling_mvfa.py", "README.md"}
@@ -83,7 +83,7 @@ def test_what_is_pushed_predicts_the_same_on_another_machine(hub, trained, table
 def test_a_push_keeps_edits_to_the_card_and_leaves_the_folder_alone(hub, folder, tmp_path):
     card = (folder / "README.md").read_text(encoding="utf-8").replace("---\n", "---\nlicense: mit\n", 1)
     (folder / "README.md").write_text(card + "\nMy own words.\n", encoding="utf-8-sig", newline="\r\n")
-    for name in ("training_args.bin", "notes.txt", "tokenizer_notes.json"):
+    for name in ("training_args.bin", "notes.txt", "splits.json", "vocab.txt", "merges.txt", "chat_template.jinja"):
         (folder / name).write_text(tiny.WORDS["joy"])
     before = contents(folder)
     push_folder(folder, "adapter", backbone="org/llm", private=True, revision="second")
@@ -123,8 +123,8 @@ def test_a_trainer_pushes_no_checkpoint(hub, build, tmp_path):
     [
         ({}, None, "Give --backbone HUB_ID"),
         ({"base_model_name_or_path": r"C:\models\llm"}, None, "Give --backbone HUB_ID"),
-        ({}, "org/absent", "not a model that the Hub gives access to"),
-        ({}, "/models/llm", "not a model that the Hub gives access to"),
+        ({}, "org/absent", "no such folder, or model on the Hub"),
+        ({}, "/models/llm", "not the id of a model on the Hub"),
         ({"base_model_name_or_path": "org/other"}, "org/llm", "backbone is org/other"),
         ({"feature_recipe": {"transcriber": "/models/whisper"}}, "org/llm", "--transcriber HUB_ID"),
     ],
@@ -142,6 +142,40 @@ def test_a_private_push_never_goes_to_a_public_repository(hub, folder):
     with pytest.raises(ValueError, match="is public"):
         push_folder(folder, "org/open", backbone="org/llm", private=True)
     assert not hub.commits
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"token": "expired"}, "refused access .HTTP 401"),
+        ({"token": "reader"}, "can only read"),
+        ({"token": False}, "hf auth login"),
+        ({"repo_id": "stranger/model"}, "me is not a member of stranger"),
+        ({"repo_id": "org/no spaces"}, "not a valid name"),
+        ({"repo_id": "org/llm", "private": True}, "is public"),
+    ],
+)
+def test_a_push_that_would_fail_is_known_before_training(hub, trained, options, message):
+    hub.roles["reader"] = "read"
+    config = AutoConfig.from_pretrained(trained("almt").folder)
+    check_push(config, repo_id="org/new", private=True)
+    with pytest.raises(ValueError, match=message):
+        check_push(config, **{"repo_id": "org/new"} | options)
+    assert hub.files.keys() == {"org/llm"}
+
+
+def test_a_refused_push_says_so(hub, folder):
+    with pytest.raises(ValueError, match=r"Cannot push to org/new: the Hub refused access"):
+        push_folder(folder, "org/new", backbone="org/llm", token="expired")
+
+
+def test_a_tokenizer_that_reads_a_vocabulary_is_pushed_with_it(hub, tmp_path):
+    (tmp_path / "vocab.txt").write_text("[UNK]\nhello\n")
+    BertTokenizerLegacy(str(tmp_path / "vocab.txt")).save_pretrained(tmp_path)
+    for name in ("processor_config.json", "vocab.json"):
+        (tmp_path / name).write_text("{}")
+    push_folder(tmp_path, "org/words")
+    assert hub.files["org/words"].keys() == {"processor_config.json", "tokenizer_config.json", "vocab.txt"}
 
 
 def test_only_whole_models_are_pushed(hub, folder, backbone, tmp_path):

@@ -4,6 +4,8 @@ from fractions import Fraction
 
 import av
 import numpy as np
+import torch
+import transformers
 from PIL import Image
 from scipy.signal import lfilter
 from skimage.data import astronaut
@@ -62,3 +64,24 @@ def write(path, sound=None, pictures=(), *, rate=RATE, times=None, rotation=0, c
         if len(pictures):
             file.mux(video.encode())
     return str(path)
+
+
+def save_encoders(folder):
+    """Save tiny random encoders as `whisper`, `wav2vec2`, `vit` and `resnet`."""
+    torch.manual_seed(0)
+    blocks = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
+    sizes = {"layers": 4, "attention_heads": 2, "ffn_dim": 16}
+    whisper = {f"{side}_{name}": size for side in ("encoder", "decoder") for name, size in sizes.items()}
+    images = transformers.ViTImageProcessorPil()
+    for name, config, preprocessor in [
+        (
+            "whisper",
+            transformers.WhisperConfig(d_model=16, init_std=0.2, **whisper),
+            transformers.WhisperFeatureExtractor(),
+        ),
+        ("wav2vec2", transformers.Wav2Vec2Config(conv_dim=[8] * 7, **blocks), transformers.Wav2Vec2FeatureExtractor()),
+        ("vit", transformers.ViTConfig(**blocks), images),
+        ("resnet", transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1]), images),
+    ]:
+        transformers.AutoModel.from_config(config).save_pretrained(folder / name)
+        preprocessor.save_pretrained(folder / name)

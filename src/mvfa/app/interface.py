@@ -12,13 +12,14 @@ from gradio.utils import get_upload_folder
 
 from mvfa.app.results import flagged, render, show_table, show_turns
 from mvfa.app.uploads import feature_streams, form_rows, media_suffixes, table_rows
-from mvfa.data.sheets import READERS
+from mvfa.data.tables import READERS
 from mvfa.data.writing import write_table
 from mvfa.inference import Predictor
 from mvfa.media.suffixes import SUBTITLE_SUFFIXES
 
 MAX_UPLOAD = "2gb"
 KEPT_SECONDS = 3600
+_SWEEP_SECONDS = 600
 _STYLE = """
 table { width: 100%; margin: .5rem 0; border: 0 !important; }
 tr, th, td { border: 0 !important; text-align: left; vertical-align: middle; }
@@ -36,11 +37,10 @@ small { color: var(--neutral-500); }
 
 
 def build_app(predictor: Predictor) -> gr.Blocks:
-    """The app, with the inputs that this model can take. Loads the model, so that a faulty one fails here."""
+    """Return the app, with the inputs that this model can take. A faulty model fails here, as it is loaded."""
     config, lock = predictor.model.config, Lock()
-    with gr.Blocks(title="mvfa", analytics_enabled=False, delete_cache=(KEPT_SECONDS // 6, KEPT_SECONDS)) as app:
-        subject = "Emotion" if config.labels else "Sentiment"
-        gr.HTML(render("heading", subject, config.modalities))
+    with gr.Blocks(title="mvfa", analytics_enabled=False, delete_cache=(_SWEEP_SECONDS, KEPT_SECONDS)) as app:
+        gr.HTML(render("heading", config.get_task().noun, config.modalities))
         with gr.Tab("Utterance or recording" if media_suffixes(config) else "Utterance"):
             _form(predictor, lock)
         with gr.Tab("Table"):
@@ -49,7 +49,14 @@ def build_app(predictor: Predictor) -> gr.Blocks:
 
 
 def launch(predictor: Predictor, host: str = "127.0.0.1", port: int | None = None, share: bool = False) -> None:
-    """Serve the app until interrupted. With `share`, Gradio's servers relay a public link to it."""
+    """Serve the app until interrupted.
+
+    Args:
+        predictor: The model.
+        host: The address to listen on.
+        port: By default the first free one from 7860.
+        share: Whether Gradio's servers relay a public link to it.
+    """
     build_app(predictor).launch(
         server_name=host,
         server_port=port,
@@ -74,7 +81,8 @@ def _form(predictor: Predictor, lock: Lock) -> None:
                 if getattr(config, "use_context", False):
                     label, hint = "Earlier turns, one on each line (optional)", "Bo: It broke again."
                     fields["context"] = gr.Textbox(label=label, placeholder=hint, lines=2)
-            if suffixes := media_suffixes(config):
+            suffixes = media_suffixes(config)
+            if suffixes:
                 label = "Audio or video" if ".wav" in suffixes else "Video"
                 fields["recording"] = _upload(label, suffixes, elem_id="recording")
                 fields["subtitles"] = _upload(
@@ -102,7 +110,7 @@ def _form(predictor: Predictor, lock: Lock) -> None:
 
 def _table(predictor: Predictor, lock: Lock) -> None:
     config = predictor.model.config
-    suffixes = [".npy"] * bool(config.streams) + media_suffixes(config)
+    suffixes = [".npy", *media_suffixes(config)] if config.streams else media_suffixes(config)
     with gr.Row():
         with gr.Column(scale=2):
             table = _upload(f"Table ({', '.join(READERS)})", list(READERS), elem_id="table")
@@ -113,12 +121,14 @@ def _table(predictor: Predictor, lock: Lock) -> None:
             result = gr.HTML(css_template=_STYLE, elem_id="table-result")
 
     def predict(values: dict[Any, Any]) -> tuple[str, Any]:
-        examples = predictor.processor.encode(table_rows(config, values[table], values[files] or ()), labels=False)
-        predictions = flagged(predictor.predict(examples).table(), config)
+        rows, usage = table_rows(config, values[table], values[files] or ())
+        examples = predictor.processor.encode(rows, labels=False)
+        predictions = predictor.predict(examples)
         with TemporaryDirectory() as folder:
-            write_table(predictions, path := Path(folder) / "predictions.csv")
+            path = Path(folder) / "predictions.csv"
+            write_table(flagged(predictions, input_columns=True), path)
             kept = download.move_resource_to_block_cache(path)
-        return show_table(predictions, examples), gr.update(value=kept, visible=True)
+        return show_table(predictions, usage), gr.update(value=kept, visible=True)
 
     hidden = gr.update(value=None, visible=False)
     button.click(_guarded(predict, lock, hidden), {table, files}, [result, download], api_visibility="private")
@@ -129,14 +139,23 @@ def _upload(label: str, suffixes: list[str], **options: Any) -> gr.File:
 
 
 def _guarded(predict: Callable[[dict[Any, Any]], Any], lock: Lock, *cleared: Any) -> Callable[[dict[Any, Any]], Any]:
-    """Run one prediction at a time. Bad input puts its message in place of the last result."""
+    """Run one prediction at a time. Bad input puts its message in place of the last result.
+
+    Args:
+        cleared: The updates that reset any further outputs after bad input.
+    """
 
     def run(values: dict[Any, Any]) -> Any:
         try:
             with lock:
                 return predict(values)
         except (ValueError, ImportError) as error:
+            # A visitor is told a file's name, and not where the server keeps it.
             message = re.sub(rf"{re.escape(get_upload_folder())}[/\\]\w+[/\\]", "", str(error))
-            return (render("problem", message), *map(dict, cleared)) if cleared else render("problem", message)
+            problem = render("problem", message)
+            if not cleared:
+                return problem
+            # Gradio changes an update that it is given, so it gets a copy.
+            return problem, *(dict(update) for update in cleared)
 
     return run

@@ -6,8 +6,7 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, PackageLoader
 
-from mvfa.inference import Predictor, timeline
-from mvfa.models.configuration import AffectConfig
+from mvfa.inference import Predictor
 from mvfa.models.processing import Example
 from mvfa.prediction.predictions import Predictions
 
@@ -17,45 +16,68 @@ _TEMPLATES = Environment(loader=PackageLoader(__package__, "."), autoescape=True
 
 
 def render(macro: str, *arguments: Any) -> str:
-    """HTML from a macro of the template."""
+    """Return the HTML that a macro of the template makes of these arguments."""
     html = str(getattr(_TEMPLATES.get_template("results.html.jinja").module, macro)(*arguments))
-    return html.replace("{", "&#123;")  # Gradio's HTML component has a template language of its own
+    # Gradio's HTML component has a template language of its own.
+    return html.replace("{", "&#123;")
 
 
-def flagged(table: pd.DataFrame, config: AffectConfig) -> pd.DataFrame:
-    """A calibrated model's table gets `review`: whether a row is as doubtful as the least trusted validation rows."""
-    if (threshold := (config.calibration or {}).get("review_threshold")) is not None:
-        table.insert(list(table).index("status") + 1, "review", ~(table["review_score"] <= threshold))
+def flagged(predictions: Predictions, input_columns: bool = False) -> pd.DataFrame:
+    """Return the prediction table, with `review` also true where a calibrated model doubts a row."""
+    table = predictions.table(input_columns=input_columns)
+    if predictions.doubtful is not None:
+        table["review"] |= predictions.doubtful
     return table
 
 
 def show_turns(predictor: Predictor, examples: Sequence[Example]) -> str:
-    """One utterance in detail, or several as a timeline."""
+    """Predict, and return the HTML of one utterance in detail, or of several as a timeline."""
     predictions = predictor.predict(examples)
-    config, rows = predictions.config, _records(flagged(timeline(predictions), predictions.config))
+    task, rows = predictions.task, _turns(predictions)
     opinions = {name: _records(table) for name, table in _opinions(predictor, predictions).items()}
     if len(rows) > 1:
-        return render("timeline", rows, opinions, config)
-    chances = sorted(((label, rows[0][f"p_{label}"] or 0) for label in config.labels or ()), key=lambda pair: -pair[1])
-    return render("utterance", rows[0], chances[:MAX_CLASSES], opinions, config)
+        return render("timeline", rows, opinions, task)
+    [row] = rows
+    if row["prediction"] is None:
+        return render("problem", row["status"][0].upper() + row["status"][1:])
+    row["doubtful"] = None if predictions.doubtful is None else bool(predictions.doubtful[0])
+    entries = task.entries(row)[:MAX_CLASSES]
+    return render("utterance", row, entries, opinions, task, predictions.config.calibration or {})
 
 
-def show_table(table: pd.DataFrame, examples: Sequence[Example]) -> str:
-    first = table.head(PREVIEW_ROWS).assign(text=[example.row.text for example in examples[:PREVIEW_ROWS]])
-    return render("preview", _records(first), len(table), int(table["review"].sum()) if "review" in table else None)
+def show_table(predictions: Predictions, usage: Sequence[str] = ()) -> str:
+    """Return the HTML of a table's first rows, below the counts of its rows and statuses and the lines of `usage`."""
+    rows = _turns(predictions, PREVIEW_ROWS)
+    for_review = int(flagged(predictions)["review"].sum())
+    counts = len(predictions.examples), for_review, predictions.status_counts()
+    return render("preview", rows, *counts, usage, predictions.task)
+
+
+def _turns(predictions: Predictions, most: int | None = None) -> list[dict[Any, Any]]:
+    """Return the first rows of the prediction table, each with its times, speaker and text."""
+    rows = _records(flagged(predictions)[:most])
+    for row, example in zip(rows, predictions.examples[:most], strict=True):
+        row |= {name: getattr(example.row, name) for name in ("start", "end", "speaker", "text")}
+    return rows
 
 
 def _opinions(predictor: Predictor, predictions: Predictions) -> dict[str, pd.DataFrame]:
-    """By modality, its `prediction` and `confidence`: the model's own opinion, or else that of the modality alone."""
-    modalities, table, opinions = predictions.config.modalities or [], predictions.table(), {}
-    for name in modalities if len(modalities) > 1 else ():
-        if name in predictions.arrays:
-            opinions[name] = pd.DataFrame({part: table[f"{name}_{part}"] for part in ("prediction", "confidence")})
+    """Return each modality's `prediction` and any `confidence`: the model's own opinion, or that of it alone."""
+    modalities = predictions.config.modalities or []
+    if len(modalities) < 2:
+        return {}
+    table = predictions.table(input_columns=False)
+    opinions = {}
+    for name in modalities:
+        if f"{name}_prediction" in table:
+            opinions[name] = pd.DataFrame({part: table.get(f"{name}_{part}") for part in ("prediction", "confidence")})
         else:
             others = set(modalities) - {name}
-            opinions[name] = predictor.predict([each.without(others) for each in predictions.examples]).table()
+            alone = [example.without(others) for example in predictions.examples]
+            opinions[name] = predictor.predict(alone).table(input_columns=False)
     return opinions
 
 
 def _records(table: pd.DataFrame) -> list[dict[Any, Any]]:
+    """Return a table's rows as dicts, with `None` for each missing value."""
     return table.astype(object).where(table.notna(), None).to_dict("records")

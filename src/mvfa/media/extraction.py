@@ -173,10 +173,13 @@ class Extractor:
             self._last_trim = time.monotonic()
 
     def _compute(self, stage: Stage, requests: Sequence[_Request]) -> Iterator[tuple[_Request, Result]]:
-        is_quiet = len(requests) < 2 or not self.processes.is_main
+        # Given `None`, tqdm shows its bar only on a terminal.
+        disable = None if self.processes.is_main else True
         batch: list[tuple[_Request, Clip, object]] = []
         seconds = 0.0
-        for request in tqdm(requests, desc=stage.title, unit="clip", disable=is_quiet, delay=_QUIET_SECONDS):
+        for request in tqdm(
+            requests, desc=stage.title, unit="clip", disable=disable, leave=False, delay=_QUIET_SECONDS
+        ):
             clip = Clip(request.path, request.start, request.end)
             try:
                 inputs = stage.read(clip, request.part)
