@@ -50,6 +50,20 @@ def test_a_new_table_with_the_same_ids_is_new(kind):
     assert find_rows(old + new, row_keys(old)) == [*range(60), *[None] * 60]
 
 
+def test_new_rows_that_take_the_place_of_many_old_ones_are_new():
+    old = table(0, "text")
+    new = [replace(row, text=f"{row.text[:8]} and something else") for row in table(1, "text")]
+    later = old[:40] + [row for row, gone in zip(new[40:], old[40:], strict=True) if row.text[:8] != gone.text[:8]]
+    assert find_rows(later, row_keys(old))[40:] == [None] * (len(later) - 40)
+    assert find_rows([old[0], later[-1]], row_keys(old)) == [0, None]
+
+
+def test_many_corrected_texts_are_found_by_id_and_one_end():
+    old = table(0, "text")
+    later = [replace(row, text=row.text + "!") if n % 3 == 0 else row for n, row in enumerate(old)]
+    assert find_rows(later, row_keys(old)) == list(range(60))
+
+
 def test_features_that_rows_share_by_chance_or_by_imputation_identify_nothing():
     for shared in np.float32([[3, 4]]), np.float32([np.arange(8)]):
         old, new = ([replace(row, streams={"audio": shared}) for row in table(seed, "text")] for seed in (0, 1))

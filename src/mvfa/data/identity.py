@@ -27,6 +27,7 @@ _TEXTS_PER_SIGNAL = 3
 _DISTINCT_WORDS = 8
 # A typo changes one end of a text at most, so this many characters at either end help to find it again.
 _END_CHARACTERS = 8
+_FEW_VANISHED = 0.05
 _SAMPLED_FRAMES = 16
 _SAMPLED_CELLS = 16
 _SAMPLED_BYTES = 2**16
@@ -118,7 +119,8 @@ def find_rows(rows: Sequence[Utterance], stored: Sequence[Mapping[str, str]]) ->
 def _find_corrected(keys: Sequence[Keys], stored: Sequence[Mapping[str, str]], found: list[int | None]) -> None:
     """Pair the new rows with stored rows that have vanished, by id or by one end of the text, and fill in `found`.
 
-    Unrelated tables share such keys too, so they count only in a table that is evidently the stored one.
+    Unrelated rows share such keys too. So they count only in a table that is evidently the stored one, and one of
+    them alone counts only if few stored rows have vanished.
     """
     matched = [(row, position) for row, position in enumerate(found) if position is not None]
     if 2 * len(matched) < min(len(keys), len(stored)):
@@ -127,15 +129,21 @@ def _find_corrected(keys: Sequence[Keys], stored: Sequence[Mapping[str, str]], f
     ids_agree = 2 * kept_ids > len(matched)
     present = {stored[position].get("content") for _, position in matched}
     vanished = [position for position, each in enumerate(stored) if each.get("content") not in present]
-    for name in ("id", "head", "tail") if ids_agree else ("head", "tail"):
+    evidence: list[tuple[str, ...]] = [("id", "head"), ("id", "tail"), ("head", "tail")]
+    if len(vanished) <= max(1, _FEW_VANISHED * len(stored)):
+        evidence += [("id",), ("head",), ("tail",)]
+    for names in evidence:
+        if "id" in names and not ids_agree:
+            continue
         taken = set(found)
         candidates = defaultdict(list)
         for position in vanished:
-            if position not in taken and name in stored[position]:
-                candidates[stored[position][name]].append(position)
+            if position not in taken:
+                candidates[tuple(map(stored[position].get, names))].append(position)
         for row, each in enumerate(keys):
-            if found[row] is None and name in each and candidates[each[name]]:
-                found[row] = candidates[each[name]].pop(0)
+            values = tuple(map(each.get, names))
+            if found[row] is None and None not in values and candidates[values]:
+                found[row] = candidates[values].pop(0)
 
 
 def digest(*parts: object) -> str:
