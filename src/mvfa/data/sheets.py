@@ -1,5 +1,0 @@
-"""Moved to `mvfa.data.tables`."""
-
-from mvfa.data.tables import READERS
-
-__all__ = ["READERS"]
