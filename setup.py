@@ -6,11 +6,12 @@ from setuptools import find_packages, setup
 ROOT = Path(__file__).parent
 VERSION = re.search(r'__version__ = "(.+)"', (ROOT / "src/mvfa/__init__.py").read_text(encoding="utf-8"))[1]
 
-# Floors are versions that the tests have passed on; constraints.txt holds the exact set.
+# Floors are versions that the tests have passed on; constraints.txt holds the exact set. A ceiling marks a library
+# of which mvfa uses private parts, so raise it only once the tests have passed on the newer release.
 CORE = [
-    "torch>=2.13",
-    "transformers>=5.27.1",
-    "datasets>=5.2",
+    "torch>=2.13,<2.15",
+    "transformers>=5.27.1,<6",
+    "datasets>=5.2,<6",
     "accelerate>=1.16",
     "peft>=0.22",
     "evaluate>=0.4.6",
@@ -38,7 +39,7 @@ EXTRAS = {
         "pillow>=13",
     ],
     "app": ["gradio>=6.34"],
-    "quantization": ["bitsandbytes>=0.51"],
+    "quantization": ["bitsandbytes>=0.51,<0.53"],
 }
 EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
 EXTRAS["dev"] = [

@@ -47,6 +47,26 @@ def trained(backbone, table, tmp_path_factory):
     return run
 
 
+@pytest.fixture(scope="session")
+def calibrated(backbone, tmp_path_factory):
+    """`calibrated(model_type, task)` is like `trained`, with noisy labels and enough validation rows to calibrate."""
+
+    @cache
+    def run(model_type="mvfa", task="classes"):
+        folder, rows = tmp_path_factory.mktemp("calibrated"), tiny.with_label_noise(tiny.make_rows(256, task))
+        rows = [row | {"split": ["train", "train", "validation", "test"][at // 64]} for at, row in enumerate(rows)]
+        settings = tiny.QUICK | {
+            "data": tiny.write_rows(folder / "data" / "rows.jsonl", rows),
+            "model_type": model_type,
+            "backbone": backbone("llama" if model_type == "mvfa" else "bert"),
+            "learning_rate": 1e-2,
+        }
+        results = mvfa.train(output_dir=folder / "run", **settings)
+        return SimpleNamespace(folder=folder / "run", results=results, settings=settings)
+
+    return run
+
+
 @pytest.fixture
 def build(backbone):
     """`build(rows, family, **settings)` is a float32 MVFA model in evaluation mode, and its processor.

@@ -1,4 +1,5 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -79,3 +80,28 @@ print(json.dumps(results))
 """
     results = json.loads(tiny.run_python("-c", script).splitlines()[-1])
     np.testing.assert_allclose(results, [[entry["score"] for entry in load(run)(row)] for run in runs], atol=1e-5)
+
+
+@pytest.mark.parametrize("task", ["classes", "scores"])
+def test_the_pipeline_applies_the_calibration_as_the_run_did(calibrated, task):
+    run = calibrated(task=task)
+    pipe, rows = load(run), mvfa.load_dataset(run.settings["data"])["test"]
+    expected = pd.read_csv(run.folder / "test_predictions.csv")
+    key, column = ("score", "confidence") if task == "classes" else ("low", "low")
+    np.testing.assert_allclose([entries[0][key] for entries in pipe(rows)], expected[column], atol=1e-4)
+    pipe.model.config.calibration = None
+    assert not np.allclose([entries[0].get(key, 9) for entries in pipe(rows)], expected[column], atol=1e-3)
+
+
+def test_unfamiliar_input_says_so_and_asks_for_review(trained):
+    pipe, row = load(trained()), tiny.make_rows(1, seed=5)[0]
+    for change, modality in (({"audio": row["audio"] * 1000}, "audio"), ({"text": "今天真是太好了。"}, "text")):
+        first = pipe(row | change)[0]
+        assert (first["status"], first["review"]) == (f"{modality} unlike the training data", True)
+
+
+def test_threads_get_what_one_caller_gets(trained):
+    pipe, rows = load(trained()), tiny.make_rows(24)
+    alone = [pipe(row)[0]["score"] for row in rows]
+    with ThreadPoolExecutor(4) as pool:
+        np.testing.assert_allclose([entries[0]["score"] for entries in pool.map(pipe, rows)], alone, atol=1e-5)

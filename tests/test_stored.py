@@ -3,6 +3,7 @@
 `stored/<format version>/` is never regenerated. A change that breaks it needs a new version and a migration.
 """
 
+import dataclasses
 import json
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from safetensors.numpy import load_file
 
 import mvfa
 from mvfa import hardware
-from mvfa.models.configuration import FORMAT_VERSION
+from mvfa.models.migrations import FORMAT_VERSION
 from mvfa.models.registry import MODEL_TYPES
 
 STORED = Path(__file__).with_name("stored")
@@ -69,3 +70,34 @@ def test_a_stored_feature_recipe_gives_the_same_features(load):
     assert features.keys() == stored.keys()
     for name, frames in stored.items():
         np.testing.assert_allclose(features[name], frames, atol=1e-3)
+
+
+def test_the_current_format_stores_every_field():
+    """A new field would take its default in every model that is stored already. It needs a new format version."""
+    for folder in MODELS:
+        stored = read_json(folder / "config.json")
+        if stored["format_version"] == FORMAT_VERSION:
+            assert MODEL_TYPES[stored["model_type"]].config.stored_fields() <= stored.keys()
+
+
+@pytest.mark.parametrize("folder", MODELS, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
+def test_no_default_reaches_a_stored_model(folder, monkeypatch):
+    config_class = MODEL_TYPES[read_json(folder / "config.json")["model_type"]].config
+    expected = transformers.AutoConfig.from_pretrained(folder).to_dict()
+    for field in dataclasses.fields(config_class):
+        if field.name in config_class.stored_fields():
+            monkeypatch.setattr(field, "default", object())  # No field would accept it.
+    assert transformers.AutoConfig.from_pretrained(folder).to_dict() == expected
+
+
+def test_a_model_of_format_1_is_saved_again_in_the_current_format(load, tmp_path):
+    pipe, rows = load(STORED / "1" / "almt-scores")
+    pipe.save_pretrained(tmp_path)
+    assert read_json(tmp_path / "config.json")["format_version"] == FORMAT_VERSION
+    assert transformers.pipeline("multimodal-affect", model=str(tmp_path), dtype="float32")(rows) == pipe(rows)
+
+
+def test_a_model_of_format_1_flags_features_far_out_of_its_range(load):
+    pipe, rows = load(STORED / "1" / "mvfa-classes")
+    assert not any("review" in entries[0] for entries in pipe(rows))
+    assert pipe(rows[0] | {"audio": np.array(rows[0]["audio"]) * 100})[0]["status"] == "audio unlike the training data"

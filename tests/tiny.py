@@ -72,6 +72,11 @@ def make_rows(count=12, task="classes", seed=0):
     return rows
 
 
+def with_label_noise(rows):
+    """Give every third row another row's label, so that a model which is sure is too sure."""
+    return [row | {"label": rows[-at - 1]["label"]} if at % 3 == 0 else row for at, row in enumerate(rows)]
+
+
 def write_rows(path, rows):
     """Write rows as a JSON Lines table, with audio as .npy files beside it and video as named columns."""
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -17,7 +17,15 @@ from mvfa.media.features import extract_for_training
 from mvfa.models.familiarity import common_scripts, is_in_another_script
 from mvfa.prediction.loop import predict_examples
 
-OTHER_SCRIPTS = ["今天真是太好了。", "Это ужасно!", "OK，我不想去", "هذا رائع", "それはひどい", "정말 좋아요", "बहुत अच्छा"]
+OTHER_SCRIPTS = [
+    "今天真是太好了。",
+    "Это ужасно!",
+    "OK，我不想去",
+    "هذا رائع",
+    "それはひどい",
+    "정말 좋아요",
+    "बहुत अच्छा",
+]
 
 
 def alterations(random):
@@ -53,7 +61,9 @@ def measure(path, split):
     streams = sorted({name for row in rows for name in row.streams})
     config = mvfa.ALMTConfig.from_data(data["train"], modalities=streams, hidden_size=8, num_attention_heads=1)
     model, processor = mvfa.ALMTModel(config), mvfa.ALMTProcessor(config)
-    training, validation, test = (processor.encode(data[name], labels=False) for name in ("train", "validation", "test"))
+    training, validation, test = (
+        processor.encode(data[name], labels=False) for name in ("train", "validation", "test")
+    )
     model.fit_familiarity(training, validation)
 
     def flagged(examples, name):

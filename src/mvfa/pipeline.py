@@ -67,6 +67,7 @@ class MultimodalAffectPipeline(Pipeline):
 
     def _entries(self, row: dict[Any, Any]) -> list[dict[str, Any]]:
         has_prediction = not row["status"].startswith(NO_PREDICTION)
+        entries: list[dict[str, Any]]
         entries = self.model.task.entries(row) if has_prediction else [{"label": None, "score": None}]
         if row["status"] != "ok":
             entries[0]["status"] = row["status"]

@@ -147,8 +147,35 @@ def test_an_unknown_or_impossible_setting_is_an_error():
         mvfa.MVFAConfig(num_virtual_tokens=0)
 
 
+@pytest.mark.parametrize(
+    ("model_type", "task", "settings", "message"),
+    [
+        ("mvfa", "classes", {"head": "linear", "lora_rank": 2}, "lora_rank=2 has no effect with a linear head"),
+        ("mvfa", "classes", {"fusion": "mse", "views": ["max"]}, "views.*has no effect with the fusion mse"),
+        ("mvfa", "classes", {"decoding": "median"}, "decoding=median has no effect on a model of classes"),
+        ("mvfa", "classes", {"score_jitter": 0.2}, "score_jitter"),
+        ("mvfa", "scores", {"modalities": ["text"], "max_frames": 4}, "max_frames=4 has no effect without streams"),
+        ("emtds", "classes", {"fusion": "concat", "conflict_weight": 1}, "conflict_weight"),
+    ],
+)
+def test_a_setting_that_would_be_ignored_is_refused_unless_a_recipe_gives_it(
+    backbone, model_type, task, settings, message
+):
+    make = partial(MODEL_TYPES[model_type].config.from_data, tiny.make_rows(6, task), backbone())
+    with pytest.raises(ValueError, match=message):
+        make(**settings).refuse_unused(settings)
+    config = make(defaults=settings)
+    assert all(getattr(config, name) == value for name, value in settings.items())
+
+
 def edit_config(folder, **changes):
     (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | changes))
+
+
+def drop_a_field(folder):
+    config = json.loads((folder / "config.json").read_text())
+    del config["max_frames"]
+    (folder / "config.json").write_text(json.dumps(config))
 
 
 def drop_a_weight(folder):
@@ -168,6 +195,7 @@ def truncate(file):
         (lambda folder: truncate(folder / "model.safetensors"), "model.safetensors is missing or damaged"),
         (lambda folder: truncate(folder / "config.json"), "config.json is damaged"),
         (lambda folder: edit_config(folder, format_version=99, new_field=1), "format version 99.*Upgrade"),
+        (drop_a_field, "it lacks max_frames"),
         (lambda folder: tiny.save_backbone(folder), "does not hold a model that mvfa saved"),
     ],
 )

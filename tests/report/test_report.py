@@ -55,6 +55,19 @@ def written(folder, predictions):
     return json.loads((folder / "report.json").read_text(encoding="utf-8"))
 
 
+def test_the_curves_of_a_run_that_stopped_early_end_where_training_did_and_mark_the_kept_epoch(tmp_path):
+    history = [
+        {"epoch": 1.0, "step": 4, "eval_loss": 1.1, "eval_weighted_f1": 0.6},
+        {"epoch": 2.0, "step": 8, "eval_loss": 1.3, "eval_weighted_f1": 0.5},
+        {"epoch": 2.25, "step": 9, "train_runtime": 1.0},
+        {"epoch": 2.25, "step": 9, "eval_loss": 1.1, "eval_weighted_f1": 0.6},
+    ]
+    page = write_report(tmp_path, make_predictions(20, LABELS), "test", history, None, 4, [MARKUP]).read_text()
+    contents = json.loads((tmp_path / "report.json").read_text())
+    assert (contents["curves"]["eval_weighted_f1"], contents["kept_epoch"]) == ([[1, 0.6], [2, 0.5]], 1)
+    assert "marks the epoch that was kept" in page and "<script>" not in page
+
+
 def test_the_contents_agree_with_the_prediction_table(tmp_path):
     predictions = make_predictions(200, LABELS)
     contents, table, metrics = written(tmp_path, predictions), predictions.table(), predictions.metrics()

@@ -55,9 +55,9 @@ def test_accumulation_equals_a_larger_batch_and_uses_the_last_partial_group(trai
 def test_a_resumed_run_ends_on_the_same_weights(trainer_for, tmp_path, step):
     arguments = {"eval_strategy": "steps", "eval_steps": 2, "save_total_limit": None, "load_best_model_at_end": False}
     whole = trainer_for(**arguments)
-    whole.train()
+    loss = whole.train().training_loss
     resumed = trainer_for(**arguments)
-    resumed.train(str(tmp_path / f"checkpoint-{step}"))
+    assert resumed.train(str(tmp_path / f"checkpoint-{step}")).training_loss == pytest.approx(loss)
     torch.testing.assert_close(weights(resumed), weights(whole), atol=0, rtol=0)
 
 
@@ -139,27 +139,68 @@ def test_modality_dropout_hides_some_modalities_and_never_all(trainer_for):
 
 
 @pytest.mark.parametrize("task", ["classes", "scores"])
-def test_calibration_is_fitted_on_validation_rows_and_stored(build, tmp_path, task):
-    rows = tiny.make_rows(260, task)
-    for row, other in zip(rows[::3], rows[::-1], strict=False):  # label noise, so that a sure model is too sure
-        row["label"] = other["label"]
-    model, processor = build(rows)
-    args = mvfa.MVFATrainingArguments(tmp_path, num_train_epochs=8, learning_rate=1e-2, metric_for_best_model="loss")
-    trainer = mvfa.MVFATrainer(model, args, rows[:100], rows[100:], processing_class=processor)
+def test_calibration_holds_on_rows_that_it_was_not_fitted_to(tmp_path, task):
+    rows = tiny.with_label_noise(tiny.make_rows(1600, task))
+    training, validation, test = rows[:60], rows[60:600], rows[600:]
+    config = mvfa.ALMTConfig.from_data(
+        training, modalities=["audio", "video"], hidden_size=32, dropout=0, stream_noise=0
+    )
+    torch.manual_seed(0)
+    model, processor = mvfa.ALMTModel(config), mvfa.ALMTProcessor(config)
+    args = mvfa.MVFATrainingArguments(
+        tmp_path, num_train_epochs=30, learning_rate=5e-3, eval_strategy="no", save_strategy="no"
+    )
+    trainer = mvfa.MVFATrainer(model, args, training, validation, processing_class=processor)
     trainer.train()
     trainer.save_model()
-    metrics = mvfa.predict(
-        mvfa.MVFAModel.from_pretrained(tmp_path, dtype="float32"), processor, rows[100:], labels=True
+    assert config.calibration is None  # The model has a config of its own.
+    after, before = (
+        mvfa.predict(mvfa.ALMTModel.from_pretrained(tmp_path, **changes), processor, test, labels=True)
+        for changes in ({}, {"calibration": None})
     )
+    assert after.doubtful.mean() == pytest.approx(0.2, abs=0.05)
     if task == "classes":
-        assert metrics.metrics()["nll"] < min(entry.get("eval_nll", 9) for entry in trainer.state.log_history)
-        mute, factors = [row | {"audio": None} for row in rows[100:]], model.config.calibration["missing_factors"]
-        calibrated = mvfa.predict(model, processor, mute, labels=True).metrics()["nll"]
-        factors["audio"] *= 1.3
-        assert factors.keys() == {"text", "audio", "video"}
-        assert calibrated < mvfa.predict(model, processor, mute, labels=True).metrics()["nll"]
+        assert after.metrics()["ece"] < before.metrics()["ece"] / 2
     else:
-        assert metrics.metrics()["interval_coverage"] == pytest.approx(0.9, abs=0.02)
+        assert after.metrics()["interval_coverage"] == pytest.approx(0.9, abs=0.03)
+
+
+@pytest.mark.parametrize("keyword", ["compute_loss_func", "data_collator", "preprocess_logits_for_metrics"])
+def test_a_keyword_that_would_be_ignored_is_refused(build, keyword):
+    model, processor = build(ROWS)
+    with pytest.raises(ValueError, match=f"does not take {keyword}"):
+        mvfa.MVFATrainer(model, processing_class=processor, **{keyword: print})
+
+
+def test_compute_metrics_adds_to_the_tasks_own(build, tmp_path):
+    def hits(output):
+        return {"hits": np.mean(output.predictions["predictions"] == output.label_ids)}
+
+    model, processor = build(ROWS)
+    trainer = mvfa.MVFATrainer(
+        model, mvfa.MVFATrainingArguments(tmp_path), processing_class=processor, compute_metrics=hits
+    )
+    metrics = trainer.evaluate(ROWS)
+    assert metrics["eval_hits"] == pytest.approx(metrics["eval_accuracy"])
+    assert metrics["eval_loss"] == pytest.approx(model(**processor(ROWS)).loss.item(), abs=1e-5)
+
+
+def test_under_autocast_the_trainer_predicts_what_the_saved_model_will(trainer_for, tmp_path):
+    trainer = trainer_for(bf16=True, use_cpu=True, num_train_epochs=1)
+    trainer.train()
+    trainer.save_model()
+    saved = mvfa.predict(mvfa.MVFAModel.from_pretrained(tmp_path, dtype="float32"), trainer.processor, ROWS)
+    np.testing.assert_allclose(trainer.predict_rows(ROWS).arrays["logits"], saved.arrays["logits"], atol=1e-5)
+
+
+def test_a_fine_tuned_encoder_gets_batches_of_similar_length(backbone, tmp_path):
+    rows = [{"text": "!a" * (index * 7 % 40 + 1), "label": "ab"[index % 2]} for index in range(320)]
+    config = mvfa.ALMTConfig.from_data(rows, backbone("bert"))
+    args = mvfa.MVFATrainingArguments(tmp_path, per_device_train_batch_size=8)
+    trainer = mvfa.MVFATrainer(mvfa.ALMTModel(config), args, rows, processing_class=mvfa.ALMTProcessor(config))
+    batches = list(trainer.get_train_dataloader())
+    assert sorted(torch.cat([batch["row_indices"] for batch in batches]).tolist()) == list(range(320))
+    assert np.mean([batch["attention_mask"].float().mean() for batch in batches]) > 0.8
 
 
 def test_two_processes_equal_one_and_predict_each_row_once(backbone, table, tmp_path):

@@ -1,6 +1,7 @@
 """The base of the models that fine-tune a BERT-style text encoder and store it whole."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
@@ -14,6 +15,7 @@ from mvfa.hub.checkpoint import backbone_hub_options
 from mvfa.models.configuration import AffectConfig
 from mvfa.models.layers import Frames
 from mvfa.models.modeling import AffectModel, AffectOutput
+from mvfa.models.processing import Example
 from mvfa.options import checked, option
 from mvfa.tasks import Estimates
 
@@ -112,6 +114,11 @@ class EncoderModel(AffectModel):
 
     def learning_rate_scale(self, parameter_name: str) -> float:
         return self.config.encoder_lr_scale if parameter_name.startswith("encoder.") else 1.0
+
+    def training_lengths(self, examples: Sequence[Example]) -> list[int] | None:
+        if self.encoder is None or not self.config.encoder_lr_scale:
+            return None
+        return [len(example.text or ()) for example in examples]
 
     def encode(
         self,

@@ -121,6 +121,10 @@ class AffectModel(PreTrainedModel):
         """Return the share of the learning rate that a parameter trains at."""
         return 1.0
 
+    def training_lengths(self, examples: Sequence[Example]) -> list[int] | None:
+        """Return each row's length if padding is costly enough that training should batch rows by it."""
+        return None
+
     def text_features(self, examples: Sequence[Example]) -> np.ndarray | None:
         """Return (rows, width), what a frozen backbone makes of each row's text, or `None` if the model has none."""
         return None

@@ -88,7 +88,7 @@ class AffectProcessor(ProcessorMixin):
             labels: Whether to read the rows' labels, and so to refuse unknown ones.
             training: Whether to vary the rows as the config asks for training.
         """
-        rows = self.extract(to_utterances(data))
+        rows = self.extract(to_utterances(data, labels=labels))
         texts: Sequence[tuple[Any, int, bool]] = [(None, index, False) for index in range(len(rows))]
         if self.config.uses_text and rows:
             texts = self._encode_texts(rows, training)

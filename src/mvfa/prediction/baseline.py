@@ -70,7 +70,7 @@ def _features(model: AffectModel, parts: list[list[Example]]) -> list[Any]:
         matrix /= std
         np.nan_to_num(matrix, copy=False)
         matrix.clip(-model.config.clip_deviations, model.config.clip_deviations, out=matrix)
-    if not model.config.uses_text or model.text_features(parts[0][:1]) is not None:
+    if all(each.text is None for each in parts[0]) or model.text_features(parts[0][:1]) is not None:
         return dense
     return [sparse.hstack(pair, format="csr") for pair in zip(dense, _word_features(parts), strict=True)]
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mvfa.data.input_cells import cell_columns
 from mvfa.data.options import fold
 from mvfa.models.configuration import AffectConfig
 from mvfa.models.familiarity import UNFAMILIAR
@@ -165,11 +166,6 @@ def table_metrics(table: pd.DataFrame, task: Task) -> dict[str, float]:
     }
 
 
-def cell_columns(rows: Sequence[Any]) -> dict[str, list[Any]]:
-    headers = dict.fromkeys(name for row in rows for name in row.cells)
-    return {name: [row.cells.get(name) for row in rows] for name in headers}
-
-
 def _missing(is_text: bool) -> np.ndarray:
     return np.array(None if is_text else np.nan)
 
@@ -190,7 +186,7 @@ def _of_one_type(cells: Sequence[Any]) -> pd.Series:
     kinds = {type(cell) for cell in cells if cell is not None}
     if len(kinds) > 1 and not kinds <= {int, float}:
         cells = [None if cell is None else str(cell) for cell in cells]
-    return pd.Series(cells, dtype=object if kinds == {int} else None)
+    return pd.Series(cells, dtype=object if int in kinds else None)
 
 
 def __getattr__(name: str) -> Any:

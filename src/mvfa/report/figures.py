@@ -50,6 +50,10 @@ def draw_figure(chart: Chart) -> Figure:
     return figure
 
 
+def _name_of(metric: str) -> str:
+    return METRIC_NAMES.get(metric, metric)
+
+
 def _learning_curves(contents: Contents) -> dict[str, Chart]:
     curves, metric, kept_epoch = contents["curves"], contents["metric"], contents.get("kept_epoch")
     kept = "" if kept_epoch is None else " The dashed line marks the epoch that was kept."
@@ -67,7 +71,7 @@ def _learning_curves(contents: Contents) -> dict[str, Chart]:
 
     def draw_metric(axes: Axes) -> None:
         draw_line(axes, curves[f"eval_{metric}"], ORANGE, "Validation")
-        finish(axes, METRIC_NAMES.get(metric, metric))
+        finish(axes, _name_of(metric))
 
     charts = {}
     if curves["loss"] or curves["eval_loss"]:
@@ -87,5 +91,5 @@ def _contributions(contents: Contents) -> Chart:
     return Chart(
         "What each modality contributes",
         f"The same model on a sample of validation rows, with modalities hidden. {better} is better.",
-        partial(draw_bars, names=names, values=values, label=METRIC_NAMES.get(metric, metric), colors=colors),
+        partial(draw_bars, names=names, values=values, label=_name_of(metric), colors=colors),
     )

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import torch
 import torch.nn.functional as F
+from sklearn.metrics import f1_score
 from torch import Tensor, nn
 
 from mvfa.evaluation import charts
@@ -293,6 +294,10 @@ class Classes(Task):
                 predictions=classes.get_indexer(predicted["prediction"]),
             )
         return metrics
+
+    def main_score(self, table: pd.DataFrame) -> float:
+        true, answered = (pd.Index(self.labels).get_indexer(table[name]) for name in ("label", "prediction"))
+        return float(f1_score(true, answered, average="weighted", zero_division=0))
 
     def metric_names(self) -> list[str]:
         return [*self.shown_metrics, *(f"f1_{label}" for label in self.labels)]

@@ -238,6 +238,9 @@ class Scores(Task):
             metrics["interval_width"] = float(np.mean(predicted["high"] - predicted["low"]))
         return metrics
 
+    def main_score(self, table: pd.DataFrame) -> float:
+        return float((table["prediction"] - table["label"]).abs().mean())
+
     def metric_names(self) -> list[str]:
         every_score = np.linspace(self.low, self.high, 11)
         return list(self.metrics(pd.DataFrame({"prediction": every_score, "label": every_score})))

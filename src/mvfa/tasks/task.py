@@ -185,6 +185,10 @@ class Task(ABC):
     def metrics(self, table: pd.DataFrame) -> dict[str, float]:
         """Score the labelled rows of a prediction table. A metric that they do not define is left out."""
 
+    def main_score(self, table: pd.DataFrame) -> float:
+        """Return the main metric alone. A bootstrap calls this thousands of times, so a task may offer a faster way."""
+        return self.metrics(table).get(self.main_metric, math.nan)
+
     @abstractmethod
     def metric_names(self) -> list[str]:
         """Return every metric that `metrics` can give before calibration."""
@@ -206,9 +210,9 @@ class Task(ABC):
         """Return sentences on what looks wrong in a prediction table."""
         return []
 
-    @abstractmethod
     def linear_baseline(self, features: Any, targets: Sequence[Any]) -> Sequence[Callable[[Any], Sequence[Any]]]:
         """Fit a linear model at several strengths of regularisation. Each maps features to `prediction` values."""
+        return []
 
     @abstractmethod
     def report_contents(self, table: pd.DataFrame) -> dict[str, Any]:
@@ -218,9 +222,9 @@ class Task(ABC):
         """
 
     @classmethod
-    @abstractmethod
     def report_parts(cls, contents: dict[str, Any]) -> dict[str, Chart | Listing]:
         """Return the report's figures and tables, by name, for stored contents."""
+        return {}
 
     def is_number_column(self, name: str) -> bool:
         """Whether a prediction table has numbers under this name."""

@@ -3,7 +3,7 @@
 import copy
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import torch
 from transformers import TrainingArguments
@@ -15,7 +15,7 @@ from mvfa.options import option
 # These arguments of the parent would be ignored or do harm here. Each has its one allowed value, and the reason.
 _FIXED = {
     "hub_strategy": ("end", "checkpoints hold pickles, which are never pushed"),
-    "train_sampling_strategy": ("random", "rows are shuffled by dialogue, so that they share preambles"),
+    "train_sampling_strategy": ("random", "each model orders its own batches"),
     "label_smoothing_factor": (0, "each model computes its own loss"),
     "neftune_noise_alpha": (None, "the embeddings are frozen; see stream_noise and text_dropout"),
     "bf16_full_eval": (False, "it would round the trained weights; see dtype"),
@@ -34,10 +34,13 @@ class MVFATrainingArguments(TrainingArguments):
     """`TrainingArguments` with defaults for these models. The Trainer sets those left at `None` to suit the model,
     the task and the number of rows."""
 
+    # These cannot change a run's result. They are not marked on the fields, which `HfArgumentParser` would refuse.
+    incidental: ClassVar[tuple[str, ...]] = ("per_device_eval_batch_size", "preamble_budget_gb")
+
     learning_rate: float | None = option(None, "Peak learning rate; by default suited to the model.")
     num_train_epochs: float | None = option(None, "Most epochs; by default suited to the number of rows.")
     per_device_train_batch_size: int | None = option(None, "Rows per step; by default suited to their number.")
-    per_device_eval_batch_size: int = option(128, "Rows per evaluation step.", incidental=True)
+    per_device_eval_batch_size: int = option(128, "Rows per evaluation step.")
     weight_decay: float = option(0.05, "AdamW's weight decay.")
     lr_scheduler_type: str = option("cosine", "The schedule after the warm-up.")
     warmup_steps: float = option(0.1, "Steps of linear warm-up, or below 1 their share of all steps.")
@@ -56,9 +59,7 @@ class MVFATrainingArguments(TrainingArguments):
 
     early_stopping_patience: int = option(8, "Evaluations without a new best before stopping; 0 never stops.")
     weight_averaging: float = option(0.15, "Evaluate a running mean over about this share of the steps; 0 for none.")
-    preamble_budget_gb: float | None = option(
-        None, "Memory for kept preambles; by default half of what is free.", incidental=True
-    )
+    preamble_budget_gb: float | None = option(None, "Memory for kept preambles; by default half of what is free.")
     calibrate: bool = option(True, "Calibrate confidence on the validation rows when training ends.")
 
     def __post_init__(self) -> None:

@@ -9,19 +9,33 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 from torch.utils.data import Dataset, Sampler
+from transformers.trainer_pt_utils import get_length_grouped_indices
 
 from mvfa.models.processing import Example
 
 
-class BundleSampler(Sampler[tuple[int, int]]):
-    """Shuffles bundles and keeps each together, so that a batch needs few preambles. Yields (epoch, row)."""
+class RowSampler(Sampler[tuple[int, int]]):
+    """Shuffles the training rows anew in each epoch, and yields (epoch, row).
 
-    def __init__(self, examples: Sequence[Example], seed: int) -> None:
-        bundles = defaultdict(list)
-        for index, example in enumerate(examples):
-            bundles[example.bundle].append(index)
-        self.bundles, self.rows, self.seed, self.epoch = list(bundles.values()), len(examples), seed, 0
+    Args:
+        examples: Those of one `batch_group` stay together, so that a batch shares what they have in common.
+        lengths: If given, rows of similar length make up each batch instead, so that little of it is padding.
+        batch_size: The rows of one optimizer step, over all processes.
+    """
+
+    def __init__(self, examples: Sequence[Example], seed: int, lengths: list[int] | None, batch_size: int) -> None:
+        groups = defaultdict(list)
+        for row, example in enumerate(examples):
+            groups[example.bundle].append(row)
+        self.groups, self.rows, self.lengths, self.batch_size = (
+            list(groups.values()),
+            len(examples),
+            lengths,
+            batch_size,
+        )
+        self.seed, self.epoch = seed, 0
 
     def set_epoch(self, epoch: int) -> None:
         self.epoch = epoch
@@ -30,8 +44,13 @@ class BundleSampler(Sampler[tuple[int, int]]):
         return self.rows
 
     def __iter__(self) -> Iterator[tuple[int, int]]:
-        order = np.random.default_rng((self.seed, self.epoch)).permutation(len(self.bundles))
-        return iter([(self.epoch, index) for bundle in order for index in self.bundles[bundle]])
+        random = np.random.default_rng((self.seed, self.epoch))
+        if self.lengths is None:
+            order = [row for group in random.permutation(len(self.groups)) for row in self.groups[group]]
+        else:
+            generator = torch.Generator().manual_seed(int(random.integers(2**31)))
+            order = get_length_grouped_indices(self.lengths, self.batch_size, generator=generator)
+        return iter([(self.epoch, row) for row in order])
 
 
 class TrainingRows(Dataset[Example]):

@@ -27,7 +27,7 @@ from mvfa.prediction.predictions import Predictions
 from mvfa.processes import Processes
 from mvfa.training.arguments import MVFATrainingArguments
 from mvfa.training.callbacks import EarlyStopping, LossRecord, WeightAveraging
-from mvfa.training.sampling import BundleSampler, TrainingRows
+from mvfa.training.sampling import RowSampler, TrainingRows
 
 # These keywords of the parent would be ignored, for these reasons.
 _REFUSED = {
@@ -102,8 +102,9 @@ class MVFATrainer(Trainer):
         positions = torch.tensor([example.position for example in examples])
         return {"row_indices": positions, **self.processor.collate(examples)}
 
-    def _get_train_sampler(self, train_dataset: Any = None) -> BundleSampler:
-        return BundleSampler(self.examples, self.data_seed)
+    def _get_train_sampler(self, train_dataset: Any = None) -> RowSampler:
+        batch_size = self.args.train_batch_size * self.args.gradient_accumulation_steps * self.args.world_size
+        return RowSampler(self.examples, self.data_seed, self.model.training_lengths(self.examples), batch_size)
 
     def prepare(self, others: Sequence[Example] = ()) -> None:
         """Have the model do its reusable work on the training and validation rows, and on any others."""
