@@ -123,7 +123,7 @@ def shapes(backbone, folder):
         config = mvfa.MVFAConfig.from_data(rows := to_utterances(rows), backbone, **settings)
         model, processor = mvfa.MVFAModel(config, llm), mvfa.MVFAProcessor(config)
         llm = model.backbone
-        model.engine.preambles.clear()
+        model.engine.prefixes.clear()
         predicting = len(rows) / seconds(mvfa.predict, model, processor, rows)
         args = mvfa.MVFATrainingArguments(
             folder, num_train_epochs=2, per_device_train_batch_size=64, save_strategy="no", disable_tqdm=True

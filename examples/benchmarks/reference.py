@@ -41,8 +41,8 @@ class Reference(nn.Module):
         embed, pseudo_tokens, ids = self.llm.get_input_embeddings(), self.model.get_pseudo_tokens(**batch), []
         for prompt in batch["prompts"]:
             text = prompt.text[:TEXT_TOKENS]
-            ids.append([*prompt.preamble, *[0] * (TEXT_TOKENS - len(text)), *text, *prompt.suffix[len(prompt.text) :]])
-        tokens, head = embed(torch.tensor(ids, device=self.llm.device)), len(batch["prompts"][0].preamble)
+            ids.append([*prompt.prefix, *[0] * (TEXT_TOKENS - len(text)), *text, *prompt.suffix[len(prompt.text) :]])
+        tokens, head = embed(torch.tensor(ids, device=self.llm.device)), len(batch["prompts"][0].prefix)
         return torch.cat([tokens[:, :head], pseudo_tokens.to(tokens), tokens[:, head:]], dim=1)
 
     def forward(self, prompts, answers, streams, stream_masks, labels):

@@ -48,7 +48,7 @@ def matrix_rate(llm):
 def necessary_flops(model, processor, rows):
     """Per row, for a training step and for a prediction: the backbone's linear layers, and its head at the answer."""
     llm, prompts = model.backbone, processor(rows)["prompts"]
-    layer = 2 * sum(each.numel() for block in model.engine.preambles.layers for each in block.parameters())
+    layer = 2 * sum(each.numel() for block in model.engine.prefixes.layers for each in block.parameters())
     tail = model.config.num_virtual_tokens + sum(len(prompt.suffix) for prompt in prompts) / len(rows)
     read = sum(len(block.body) for block in {prompt.block for prompt in prompts}) / len(rows)
     forward = tail * layer + 2 * llm.get_output_embeddings().weight.numel()
@@ -112,7 +112,7 @@ def main():
         measure("fast read", len(rows), lambda: fast[0].prepare(fast[1].encode(rows, training=True)))
         measure("fast train", 2 * len(rows), fit, *fast, rows, batch_size, 2)
         measure("fast evaluate", len(rows), predict_examples, *fast, fast[1].encode(rows, training=True))
-        fast[0].engine.preambles.clear()
+        fast[0].engine.prefixes.clear()
     report(
         rates, matrix_rate(llm), {"fast": necessary_flops(*fast, rows), "paper": necessary_flops(*paper, rows)}, data
     )
@@ -122,7 +122,7 @@ def main():
     for name, peak in peaks.items():
         print(f"Peak GPU memory, {name}: {peak / 1e9:.1f} GB")
     prompt = paper[1](rows[0])["prompts"][0]
-    positions = len(prompt.preamble) + len(prompt.suffix) - len(prompt.text) + TEXT_TOKENS + 4
+    positions = len(prompt.prefix) + len(prompt.suffix) - len(prompt.text) + TEXT_TOKENS + 4
     print(f"The reference has {positions} positions, and trains with {for_training} attention.")
 
 

@@ -1,1 +1,1 @@
-"""The frozen LLM: loading it, and running prompts as a kept preamble and a trained tail."""
+"""The frozen LLM: loading it, reading each prompt's prefix once, and running the trained tail. See docs/engine.md."""

@@ -1,9 +1,10 @@
-"""Attention of packed tokens over keys and values that were read earlier.
+"""Attention of packed tokens over keys and values that were computed earlier.
 
 The backbone sees one long row of tokens, so its linear layers do no work on padding. Only attention arranges them,
 as groups that share a past. It is plugged in through transformers' `AttentionInterface`.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -19,17 +20,13 @@ from transformers.masking_utils import sdpa_mask
 from mvfa.backbone.transfer import send
 
 IMPLEMENTATION = "mvfa"
-# Arguments by which a model asks for more than a masked softmax.
+# These are the arguments by which a model asks for more than a masked softmax.
 UNSUPPORTED = {"softcap": "capped attention scores", "s_aux": "attention sinks", "position_bias": "position biases"}
-
-
-class LastKeysRead(Exception):
-    """Ends a reading pass: nothing that follows the last layer's keys and values is kept."""
 
 
 @dataclass(frozen=True)
 class Past:
-    """Keys and values of some tokens, each (layers, kv heads, tokens, head size)."""
+    """The keys and values of some tokens, each (layers, key heads, tokens, head size)."""
 
     keys: Tensor
     values: Tensor
@@ -40,12 +37,17 @@ class Past:
     def __getitem__(self, tokens: slice) -> "Past":
         return Past(self.keys[:, :, tokens], self.values[:, :, tokens])
 
+    @property
+    def nbytes(self) -> int:
+        return self.keys.nbytes + self.values.nbytes
+
 
 @dataclass(frozen=True)
 class Group:
     """Consecutive packed tokens that attend to the same past.
 
     Attributes:
+        past: The parts of that past, in order.
         visible: (tokens, past + tokens), true where a token attends to another.
     """
 
@@ -54,75 +56,82 @@ class Group:
 
 
 def _round_up(size: int, step: int) -> int:
-    """Few distinct shapes, since the CPU's matrix library compiles a kernel for each."""
-    return -(-size // step) * step
+    return math.ceil(size / step) * step
 
 
 class Plan:
-    """How the packed tokens of one pass attend, as a rectangle of groups by slots.
+    """How the packed tokens of one pass attend: as a rectangle of groups, each with the same number of slots.
 
     Args:
-        record: The number of layers, for a reading pass that collects their keys and values; 0 otherwise.
+        groups: In the order of the packed tokens.
+        layers: The layers that the pass runs.
+        record: Whether to collect each layer's new keys and values in `recorded`.
     """
 
-    def __init__(self, groups: Sequence[Group], device: torch.device, dtype: torch.dtype, record: int = 0) -> None:
-        self.groups, self.record = groups, record
+    def __init__(self, groups: Sequence[Group], layers: range, device: torch.device, record: bool = False) -> None:
+        self.groups, self.layers, self.record = groups, layers, record
         self.recorded: list[tuple[Tensor, Tensor]] = []
         self.sizes = np.array([len(group.visible) for group in groups])
+        # Sizes are rounded so that there are few shapes, since the CPU's matrix library compiles a kernel for each.
         self.slots = _round_up(int(self.sizes.max()), 4)
         longest_past = max(group.visible.shape[1] - len(group.visible) for group in groups)
         self.length = _round_up(longest_past + self.slots, 16)
 
         visible = np.zeros((len(groups), self.slots, self.length), dtype=bool)
         own = visible[:, :, -self.slots :]
-        own[:] = np.eye(self.slots, dtype=bool)  # an empty slot sees only itself, so its gradient goes nowhere
+        # An empty slot sees only itself, so its gradient goes nowhere.
+        own[:] = np.eye(self.slots, dtype=bool)
         for index, (group, size) in enumerate(zip(groups, self.sizes, strict=True)):
             visible[index, :size, : group.visible.shape[1] - size] = group.visible[:, :-size]
             own[index, :size, :size] = group.visible[:, -size:]
         blocked = send(~visible[:, None, :, None], device, bool)
-        self.mask = torch.zeros(blocked.shape, dtype=dtype, device=device).masked_fill_(blocked, -torch.inf)
+        self.mask = torch.zeros(blocked.shape, device=device).masked_fill_(blocked, -torch.inf)
         # A token stands after all the tokens that it sees.
         self.positions = send(np.concatenate([group.visible.sum(1) - 1 for group in groups]), device)[None]
         self._indices: dict[tuple[int, torch.device], tuple[Tensor, Tensor]] = {}
+        self._memory: tuple[Tensor, Tensor] | None = None
 
     def backbone_inputs(self) -> dict[str, Any]:
-        # Any 4-D mask stops the backbone from building its own.
+        """Return the keywords for the backbone's `forward`. Any 4-D mask stops it from building its own."""
         return {"position_ids": self.positions, "attention_mask": self.mask[:1, 0], "use_cache": False, "plan": self}
 
     def indices(self, heads: int, device: torch.device) -> tuple[Tensor, Tensor]:
-        """Row indices from (tokens × heads) to (groups × heads × slots), and back."""
+        """Return the row indices that lead from (tokens × heads) to (groups × heads × slots), and those back."""
         if (heads, device) not in self._indices:
             slot, head = np.arange(self.slots), np.arange(heads)[:, None]
-            token = (self.sizes.cumsum() - self.sizes)[:, None] + np.minimum(slot, self.sizes[:, None] - 1)
+            first_token = self.sizes.cumsum() - self.sizes
+            token = first_token[:, None] + np.minimum(slot, self.sizes[:, None] - 1)
             spread = token[:, None] * heads + head
             place = np.arange(spread.size).reshape(spread.shape).transpose(0, 2, 1)
-            self._indices[heads, device] = (
-                send(spread.ravel(), device),
-                send(place[slot < self.sizes[:, None]].ravel(), device),
-            )
+            pack = place[slot < self.sizes[:, None]]
+            self._indices[heads, device] = send(spread.ravel(), device), send(pack.ravel(), device)
         return self._indices[heads, device]
 
     def memory(self, layer: int, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-        """This layer's past keys and values, (groups × heads, length, size), with room at the end for the new ones."""
-        if not hasattr(self, "_memory"):
-            layers = self.record or len(self.groups[0].past[0].keys)
-            shape = (layers, len(self.groups), key.shape[1], self.length)
+        """Return a layer's past keys and values, (groups × heads, length, size), with room for the new ones last."""
+        if self._memory is None:
+            shape = (len(self.layers), len(self.groups), key.shape[1], self.length)
             keys, values = key.new_empty(*shape, key.shape[-1]), value.new_empty(*shape, value.shape[-1])
+            layers = slice(self.layers.start, self.layers.stop)
             for index, group in enumerate(self.groups):
                 start = 0
                 for past in group.past:
-                    keys[:, index, :, start : start + len(past)] = past.keys
-                    values[:, index, :, start : start + len(past)] = past.values
+                    keys[:, index, :, start : start + len(past)] = past.keys[layers]
+                    values[:, index, :, start : start + len(past)] = past.values[layers]
                     start += len(past)
-                keys[:, index, :, start : -self.slots] = values[:, index, :, start : -self.slots] = 0
+                keys[:, index, :, start : -self.slots] = 0
+                values[:, index, :, start : -self.slots] = 0
             self._memory = keys.flatten(1, 2), values.flatten(1, 2)
         keys, values = self._memory
-        return keys[layer].to(key.device), values[layer].to(key.device)
+        return keys[layer - self.layers.start].to(key.device), values[layer - self.layers.start].to(key.device)
 
 
 class _GroupedAttention(torch.autograd.Function):
-    """Plain matrix products, which beat the fused CPU kernel at these sizes. The query heads that share a key head
-    are stacked, so keys are never repeated, and no gradient is computed for the past."""
+    """Attention by plain matrix products, which beat the fused CPU kernel at these sizes.
+
+    The query heads that share a key head are stacked, so keys are never repeated. No gradient is computed for the
+    past. Scores and their softmax are in float32, since 16 bits would put a large score off by several percent.
+    """
 
     @staticmethod
     def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, plan: Plan, layer: int, scaling: float) -> Tensor:
@@ -130,19 +139,22 @@ class _GroupedAttention(torch.autograd.Function):
         spread, pack = plan.indices(heads, query.device)
         keys, values = plan.memory(layer, key, value)
 
-        def to_groups(states: Tensor) -> Tensor:  # (1, any heads, tokens, size) -> (groups × heads, rows, size)
+        def to_groups(states: Tensor) -> Tensor:
+            """(1, any heads, tokens, size) -> (groups × key heads, slots × stacked heads, size)"""
             rows = states.transpose(1, 2).reshape(len(pack), -1)
             return rows.index_select(0, spread).view(len(keys), -1, states.shape[-1])
 
-        def to_tokens(states: Tensor) -> Tensor:  # and back, to (1, tokens, any heads, size)
+        def to_tokens(states: Tensor) -> Tensor:
+            """(groups × key heads, slots × stacked heads, size) -> (1, tokens, any heads, size)"""
             rows = states.reshape(len(spread), -1).index_select(0, pack)
             return rows.view(1, len(pack) // heads, -1, states.shape[-1])
 
         keys[:, -slots:], values[:, -slots:] = to_groups(key), to_groups(value)
-        queries = to_groups(query).mul_(scaling)
-        scores = torch.bmm(queries, keys.mT)
-        scores.view(len(plan.groups), heads, slots, -1, plan.length).add_(plan.mask.to(query.device))
-        weights = scores.softmax(-1)
+        queries = to_groups(query)
+        scores = torch.bmm(queries.float(), keys.float().mT)
+        by_slot = scores.view(len(plan.groups), heads, slots, -1, plan.length)
+        torch.add(plan.mask.to(query.device), by_slot, alpha=scaling, out=by_slot)
+        weights = scores.softmax(-1).to(values.dtype)
         ctx.save_for_backward(queries, weights)
         ctx.context = keys, values, slots, scaling, to_groups, to_tokens
         return to_tokens(torch.bmm(weights, values))
@@ -154,8 +166,9 @@ class _GroupedAttention(torch.autograd.Function):
         del ctx.context
         grad = to_groups(output_grad.transpose(1, 2))
         scores_grad = torch._softmax_backward_data(torch.bmm(grad, values.mT), weights, -1, weights.dtype)
+        scores_grad.mul_(scaling)
         grads = (
-            torch.bmm(scores_grad, keys).mul_(scaling),
+            torch.bmm(scores_grad, keys),
             torch.bmm(scores_grad[..., -slots:].mT.contiguous(), queries),
             torch.bmm(weights[..., -slots:].mT.contiguous(), grad),
         )
@@ -166,15 +179,14 @@ def _attend(
     module: nn.Module, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor | None, **kwargs: Any
 ) -> tuple[Tensor, None]:
     plan: Plan | None = kwargs.pop("plan", None)
-    if plan is None:  # the backbone stays an ordinary model for every other caller
+    if plan is None:
+        # The backbone stays an ordinary model for every other caller, such as `generate`.
         return sdpa_attention_forward(module, query, key, value, attention_mask, **kwargs)
     for name, feature in UNSUPPORTED.items():
         if kwargs.get(name) is not None:
             raise NotImplementedError(f"it uses {feature}")
     if plan.record:
         plan.recorded.append((key[0], value[0]))
-        if len(plan.recorded) == plan.record:
-            raise LastKeysRead
     scaling = kwargs.get("scaling") or query.shape[-1] ** -0.5
     return _GroupedAttention.apply(query, key, value, plan, module.layer_idx, scaling), None
 

@@ -5,62 +5,77 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mvfa.backbone.attention import Group
-from mvfa.backbone.preambles import Preamble
+from mvfa.backbone.attention import Group, Past
 from mvfa.backbone.prompts import Block, Prompt
+from mvfa.sequences import batches
 
 # A group copies its past, which costs about as much as attending to it from this many more tokens.
 GROUP_COST = 12
+CHUNK_SIZES = (1, 2, 3, 4, 6, 8, 16, 32)
 
 
 def chunk_rows(prompts: Sequence[Prompt], tail: int) -> list[list[int]]:
-    """Row numbers in chunks, of the size that wastes the least on padding and on copies of the past.
+    """Divide row numbers into chunks, of the size that wastes the least on padding and on copies of the past.
 
-    Rows of one block go together. Rows of different blocks do too where that is cheaper, as behind a long head.
+    Rows of one block go together. Rows of different blocks do too where that is cheaper, as after a long instruction.
+
+    Args:
+        tail: The tokens of the longest tail.
     """
-    rows_of = defaultdict(list)
+    rows_of: dict[Block, list[int]] = defaultdict(list)
     for row, prompt in enumerate(prompts):
         rows_of[prompt.block].append(row)
-    ends = [(id(rows), block.bounds[prompts[row].turn + 1]) for block, rows in rows_of.items() for row in rows]
-    merged = [row for rows in rows_of.values() for row in rows]
-    end_of, head = dict(zip(merged, ends, strict=True)), max(len(block.head) for block in rows_of)
+    instruction = max(len(block.instruction) for block in rows_of)
+    block_number = {row: number for number, rows in enumerate(rows_of.values()) for row in rows}
+    ends = [prompt.span.stop for prompt in prompts]
+
+    def past_tokens(chunk: list[int]) -> int:
+        """Each block is needed up to the last turn that a row of the chunk has in it."""
+        needed: dict[int, int] = defaultdict(int)
+        for row in chunk:
+            needed[block_number[row]] = max(needed[block_number[row]], ends[row])
+        return instruction + sum(needed.values())
 
     def cost(chunks: list[list[int]]) -> float:
         slots = max(map(len, chunks)) * tail
-        past = max(sum(dict(sorted(end_of[row] for row in chunk)).values()) for chunk in chunks)
-        return len(chunks) * (slots + GROUP_COST) * (head + past + slots)
+        past = max(map(past_tokens, chunks)) if any(ends) else instruction
+        return len(chunks) * (slots + GROUP_COST) * (past + slots)
 
-    chunkings = (
-        [rows[start : start + size] for rows in runs for start in range(0, len(rows), size)]
-        for runs in (list(rows_of.values()), [merged])
-        for size in (1, 2, 3, 4, 6, 8, 16, 32)
-    )
-    return min(chunkings, key=cost)
+    candidates = []
+    for runs in (list(rows_of.values()), [list(block_number)]):
+        for size in CHUNK_SIZES:
+            candidates.append([list(chunk) for rows in runs for chunk in batches(rows, size)])
+    return min(candidates, key=cost)
 
 
 def group_tails(
-    prompts: Sequence[Prompt], lengths: np.ndarray, branches: np.ndarray, preambles: dict[Block, Preamble]
+    prompts: Sequence[Prompt], lengths: np.ndarray, branches: np.ndarray, pasts: dict[Block, Past]
 ) -> Group:
-    """Each tail sees its own preamble, and itself causally up to its branches.
+    """Make a group in which each tail sees its own prefix, and itself causally up to its branches.
 
     Args:
         lengths: The tokens of each tail, its branches included.
         branches: (branches, branches), which of them each one sees.
+        pasts: The keys and values of the prompts' blocks and of their `instruction_block`s.
     """
-    readers: dict[Block, list[tuple[int, int]]] = defaultdict(list)  # the rows, each with its turn
+    users: dict[Block, list[tuple[int, int]]] = defaultdict(list)
     for row, prompt in enumerate(prompts):
-        readers[prompt.block.head_block].append((row, 0))
-        readers[prompt.block].append((row, prompt.turn))
-    past, seen = [], []
-    for block, pairs in readers.items():
-        rows, turns = map(list, zip(*pairs, strict=True))
+        users[prompt.block.instruction_block].append((row, 0))
+        if prompt.block.size:
+            users[prompt.block].append((row, prompt.turn))
+    past, sees_past = [], []
+    for block, rows_and_turns in users.items():
+        rows = [row for row, _ in rows_and_turns]
+        turns = [turn for _, turn in rows_and_turns]
         used = block.bounds[max(turns) + 1]
-        past.append(preambles[block].past[:used])
-        seen.append(np.zeros((len(prompts), used), dtype=bool))
-        seen[-1][rows] = preambles[block].visible_from[turns, :used]
+        past.append(pasts[block][:used])
+        sees_block = np.zeros((len(prompts), used), dtype=bool)
+        sees_block[rows] = block.visible_from()[turns, :used]
+        sees_past.append(sees_block)
 
-    own = np.zeros((lengths.sum(), lengths.sum()), dtype=bool)
-    for end, length in zip(lengths.cumsum(), lengths, strict=True):
-        own[end - length : end, end - length : end] = np.tri(length, dtype=bool)
-        own[end - len(branches) : end, end - len(branches) : end] = branches
-    return Group(past, np.hstack([np.hstack(seen).repeat(lengths, axis=0), own]))
+    owner = np.arange(len(prompts)).repeat(lengths)
+    sees_tails = np.tril(owner[:, None] == owner)
+    if len(branches):
+        for end in lengths.cumsum():
+            sees_tails[end - len(branches) : end, end - len(branches) : end] = branches
+    return Group(past, np.hstack([np.hstack(sees_past)[owner], sees_tails]))

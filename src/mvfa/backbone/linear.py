@@ -1,56 +1,80 @@
-"""The layout of frozen linear layers' weights on a CPU."""
+"""Linear layers on a CPU's fastest kernels.
 
+torch multiplies float32 through MKL, which takes half the speed of oneDNN on AMD's processors and the same on Intel's.
+"""
+
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from mvfa.hardware import cpu_has_bfloat16
+from mvfa.hardware import cpu_has_bfloat16, cpu_has_onednn
 
-# Packing stores each weight again, and a third time for the backward pass.
+# Packing stores a weight again for the forward pass, and a third time for the backward pass.
 MAX_PACKED_BYTES = 1e9
+# The kernels' layout of the weights is chosen for about this many tokens.
+TYPICAL_TOKENS = 128
 
 
-class _PackedProduct(torch.autograd.Function):
+def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return `inputs @ weight.T + bias`, without gradient."""
+    return torch.ops.mkldnn._linear_pointwise.default(inputs, weight, bias, "none", [], "")
+
+
+class _FrozenProduct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, layer: "PackedLinear") -> Tensor:
+    def forward(ctx: Any, inputs: Tensor, layer: "FrozenLinear") -> Tensor:
         ctx.layer = layer
-        return layer.product(inputs, layer.bias, transposed=False)
+        return _product(inputs, layer.packed_weight(transposed=False), layer.bias)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:  # type: ignore[override]
-        return ctx.layer.product(grad, None, transposed=True), None
+        return _product(grad, ctx.layer.packed_weight(transposed=True)), None
 
 
-class PackedLinear(nn.Linear):
-    """An `nn.Linear` in every respect, which uses weights laid out once for the CPU's kernels
-    while it is frozen, in bfloat16 and on the CPU."""
+class FrozenLinear(nn.Linear):
+    """An `nn.Linear` in every respect, which runs on oneDNN while it is frozen and on the CPU.
 
+    Attributes:
+        packs: Whether training lays out the weights once for the kernels, which is faster on a tail's few tokens.
+    """
+
+    packs: bool
     _packed: dict[bool, tuple[tuple[int, int], Tensor]]
 
     def forward(self, inputs: Tensor) -> Tensor:
         weight = self.weight
-        frozen = not weight.requires_grad and (self.bias is None or not self.bias.requires_grad)
-        if frozen and weight.is_cpu and weight.dtype == inputs.dtype == torch.bfloat16:
-            if inputs.requires_grad:
-                return _PackedProduct.apply(inputs, self)
-            return self.product(inputs, self.bias, transposed=False)
+        is_frozen = not weight.requires_grad and (self.bias is None or not self.bias.requires_grad)
+        has_kernel = weight.dtype == torch.float32 or (weight.dtype == torch.bfloat16 and cpu_has_bfloat16())
+        if is_frozen and has_kernel and weight.is_cpu and weight.dtype == inputs.dtype:
+            if not (inputs.requires_grad and torch.is_grad_enabled()):
+                return _product(inputs, weight, self.bias)
+            if self.packs:
+                return _FrozenProduct.apply(inputs, self)
         return super().forward(inputs)
 
-    def product(self, inputs: Tensor, bias: Tensor | None, transposed: bool) -> Tensor:
-        weight = self.weight
-        version = weight.data_ptr(), weight._version
+    def packed_weight(self, transposed: bool) -> Tensor:
+        """Return the weight, or its transpose, in the kernels' layout. It is packed again if it has changed."""
+        version = self.weight.data_ptr(), self.weight._version
         if transposed not in self._packed or self._packed[transposed][0] != version:
-            plain = weight.T.contiguous() if transposed else weight
-            self._packed[transposed] = version, torch.ops.mkldnn._reorder_linear_weight(plain, 128)
-        return torch.ops.mkldnn._linear_pointwise.default(inputs, self._packed[transposed][1], bias, "none", [], "")
+            plain = self.weight.T.contiguous() if transposed else self.weight
+            self._packed[transposed] = version, torch.ops.mkldnn._reorder_linear_weight(plain, TYPICAL_TOKENS)
+        return self._packed[transposed][1]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_packed": {}}  # packed tensors cannot be copied
+        # Packed tensors cannot be copied.
+        return {**super().__getstate__(), "_packed": {}}
 
 
-def pack_linear_layers(backbone: nn.Module) -> None:
-    layers = [module for module in backbone.modules() if type(module) is nn.Linear]
-    if cpu_has_bfloat16() and sum(layer.weight.nbytes for layer in layers) <= MAX_PACKED_BYTES:
-        for layer in layers:
-            layer.__class__, layer._packed = PackedLinear, {}  # type: ignore[assignment]
+def use_fast_linear_layers(backbone: Any, tail_layers: Iterable[nn.Module]) -> None:
+    """Turn the backbone's linear layers into `FrozenLinear`. Those of the tail and the head pack, if they are small."""
+    if not cpu_has_onednn():
+        return
+    tail = {module for part in [*tail_layers, backbone.get_output_embeddings()] if part for module in part.modules()}
+    # A layer with a `forward` of its own has been wrapped by Accelerate, which moves its weights around.
+    layers = [each for each in backbone.modules() if type(each) is nn.Linear and "forward" not in vars(each)]
+    packs = sum(layer.weight.nbytes for layer in layers if layer in tail) <= MAX_PACKED_BYTES
+    for layer in layers:
+        layer.__class__ = FrozenLinear
+        layer.packs, layer._packed = packs and layer in tail, {}  # type: ignore[assignment]

@@ -1,7 +1,11 @@
 """Backbones whose weights bitsandbytes has quantized."""
 
+import logging
+import sys
+from contextlib import suppress
 from types import MethodType
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -10,8 +14,21 @@ from transformers import BitsAndBytesConfig
 from mvfa.extras import require
 
 
+def import_bitsandbytes() -> None:
+    """Import bitsandbytes, if it is installed, without letting it download a kernel from the Hub and run it.
+
+    It tries that on import if it finds the `kernels` package. The kernel has no backward pass, so mvfa never uses it.
+    """
+    if "bitsandbytes" in sys.modules:
+        return
+    logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)
+    with suppress(ImportError), patch("kernels.get_kernel", side_effect=ImportError):
+        import bitsandbytes  # noqa: F401
+
+
 def quantization_config(quantization: str, dtype: torch.dtype) -> BitsAndBytesConfig:
     """The usual settings for `"4bit"` or `"8bit"`."""
+    import_bitsandbytes()
     require("bitsandbytes", extra="quantization")
     if quantization == "8bit":
         return BitsAndBytesConfig(load_in_8bit=True)
@@ -29,13 +46,17 @@ def adapt_quantized_layers(backbone: nn.Module) -> None:
             # At the first pass without gradient, the weights would be repacked into a format with no backward pass.
             layer.support_avx512bf16_for_cpu = False
         elif isinstance(layer, Linear8bitLt):
-            forward = "_old_forward" if hasattr(layer, "_old_forward") else "forward"  # inside Accelerate's hook
+            # Where Accelerate has put a hook around the layer, the new method goes inside it.
+            forward = "_old_forward" if hasattr(layer, "_old_forward") else "forward"
             setattr(layer, forward, MethodType(_with_dequantized_weights, layer))
 
 
 def _with_dequantized_weights(layer: Any, inputs: Tensor) -> Tensor:
-    """The layer's own product quantizes the inputs too, except in the columns where any token of the batch has an
-    outlier. One row would then change the predictions of others."""
+    """Multiply by the 8-bit weights without quantizing the inputs.
+
+    The layer's own product quantizes the inputs too, except in the columns where any token of the batch has an
+    outlier. One row would then change the predictions of others.
+    """
     from bitsandbytes.autograd._functions import MatMul8bitFp
 
     if layer.weight.CB is not None:

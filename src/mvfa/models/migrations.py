@@ -28,6 +28,9 @@ _FORMAT_1_FIELDS: dict[str, Settings] = {
     "mvfa": {
         "token_gain": 1.0,
         "context_overlap": 0.25,
+        "entry_depth": 0.0,
+        "tail_sees": "prompt",
+        "text_scale": 1.0,
     },
 }
 

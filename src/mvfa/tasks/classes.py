@@ -47,6 +47,11 @@ def _as_answers(codes: Sequence[int]) -> tuple[str, ...]:
     return tuple(f"{code:0{width}d}" for code in codes)
 
 
+def _as_word(label: str) -> str:
+    """Write a label as it would continue a sentence."""
+    return f" {label.lower()}"
+
+
 class ClassHead(nn.Module):
     """A linear layer that is trained by cross-entropy."""
 
@@ -154,10 +159,13 @@ class Classes(Task):
         return {"label_counts": [counts[index] for index in range(len(self.labels))]}
 
     def inherit(self, source: Task) -> dict[str, Any]:
-        """Every class that `source` knew keeps its numeric code, and new classes take codes that were never used."""
+        """Every class that `source` knew keeps its answer. New classes take their words, or codes that are new."""
         shared = self.shared_outputs(source)
-        if not shared or not all(answer.isdecimal() for answer in source.answers):
+        if not shared:
             return {}
+        if not all(answer.isdecimal() for answer in source.answers):
+            words = enumerate(map(_as_word, self.labels))
+            return {"answers": [source.answers[shared[index]] if index in shared else word for index, word in words]}
         old_codes = [int(answer) for answer in source.answers]
         kept = {index: old_codes[old_index] for index, old_index in shared.items()}
         first_free = max(old_codes) + 1
@@ -196,13 +204,16 @@ class Classes(Task):
     def collate_targets(self, targets: Sequence[int]) -> Tensor:
         return torch.tensor(targets, dtype=torch.long)
 
+    def answer_words(self, language: str) -> tuple[str, ...]:
+        return tuple(map(_as_word, self.labels))
+
     def list_answers(self, language: str) -> str:
-        pairs = zip(self.answers, self.labels, strict=True)
-        # A numeric code is always explained, also where the class is named by the same number.
-        return ", ".join(
-            label if answer.strip() == label and not answer.isdecimal() else f"{answer.strip()} {label}"
-            for answer, label in pairs
-        )
+        listed = []
+        for answer, label in zip(self.answers, self.labels, strict=True):
+            # A numeric code is always explained, also where the class is named by the same number.
+            is_own_word = answer.strip() == label.lower() and not answer.isdecimal()
+            listed.append(answer.strip() if is_own_word else f"{answer.strip()} {label}")
+        return ", ".join(listed)
 
     def answer_indices(self, labels: Tensor, training: bool) -> Tensor:
         return labels

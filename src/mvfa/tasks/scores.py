@@ -19,6 +19,11 @@ from mvfa.tasks.task import Estimates, Task, ValidationRows, as_number, label_ce
 from mvfa.utterance import Utterance
 
 COVERAGE = 0.9
+# These stand for scores at equal steps from the lowest to the highest.
+ORDERED_WORDS = {
+    "en": (" terrible", " bad", " poor", " okay", " good", " great", " excellent"),
+    "zh": ("糟", "差", "弱", "平", "好", "棒", "赞"),
+}
 # With this share of numbers among the labels, a stray word is a typing error, which `target` then reports.
 MOSTLY_NUMBERS = 0.9
 PENALTIES = (1e4, 1e3, 1e2, 1e1, 1.0)
@@ -168,6 +173,9 @@ class Scores(Task):
 
     def collate_targets(self, targets: Sequence[float]) -> Tensor:
         return torch.tensor(targets, dtype=torch.float)
+
+    def answer_words(self, language: str) -> tuple[str, ...]:
+        return ORDERED_WORDS[language]
 
     def list_answers(self, language: str) -> str:
         return f"{self.answers[0].strip()}{'到' if language == 'zh' else ' to '}{self.answers[-1].strip()}"

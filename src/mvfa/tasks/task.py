@@ -122,6 +122,10 @@ class Task(ABC):
 
     # Learning through an LLM's answers.
 
+    def answer_words(self, language: str) -> tuple[str, ...]:
+        """Return answers in words, for a model that answers with one token. A word that is longer gets a code."""
+        return self.answers
+
     @abstractmethod
     def list_answers(self, language: str) -> str:
         """Return the words that stand for `{answers}` in a prompt."""

@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 import tiny
 import torch
@@ -9,6 +10,7 @@ from safetensors.torch import load_file
 import mvfa
 
 REAL_BACKBONE = "HuggingFaceTB/SmolLM2-135M"
+ENTRIES = {"late": {}, "at the embeddings": {"entry_depth": 0}, "paper": {"layout": "paper"}}
 
 
 def fit(model, processor, rows, folder, steps, **arguments):
@@ -16,13 +18,13 @@ def fit(model, processor, rows, folder, steps, **arguments):
     mvfa.MVFATrainer(model, args, rows, processing_class=processor).train()
 
 
-@pytest.mark.parametrize("layout", ["fast", "paper"])
+@pytest.mark.parametrize("entry", ENTRIES)
 @pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_sixteen_rows_are_overfitted_and_the_backbone_never_changes(build, tmp_path, family, layout):
+def test_sixteen_rows_are_overfitted_and_the_backbone_never_changes(build, tmp_path, family, entry):
     rows = tiny.make_rows(16)
     quiet = {"dropout": 0, "text_dropout": 0, "modality_dropout": 0, "stream_noise": 0, "context_dropout": 0}
     llm = {"initializer_range": 0.4} if family == "gpt2" else {}  # with smaller weights, its prompt hardly moves it
-    model, processor = build(rows, family, llm, layout=layout, num_virtual_tokens=16, **quiet)
+    model, processor = build(rows, family, llm, **ENTRIES[entry], **quiet)
     before = {name: tensor.clone() for name, tensor in model.backbone.state_dict().items()}
     fit(model, processor, rows, tmp_path, 70)
     labels, batch = [row["label"] for row in rows], processor(rows)
@@ -36,23 +38,23 @@ def test_sixteen_rows_are_overfitted_and_the_backbone_never_changes(build, tmp_p
     torch.testing.assert_close(reloaded(**batch).logits, model(**batch).logits)
 
 
-@pytest.mark.parametrize("layout", ["fast", "paper"])
+@pytest.mark.parametrize("entry", ENTRIES)
 @pytest.mark.parametrize("family", tiny.FAMILIES)
-def test_with_text_ablated_text_context_and_speakers_change_nothing(build, family, layout):
+def test_with_text_ablated_text_context_and_speakers_change_nothing(build, family, entry):
     rows = tiny.make_rows(4)
-    model, processor = build(rows, family, layout=layout, modalities=["audio", "video"])
+    model, processor = build(rows, family, modalities=["audio", "video"], **ENTRIES[entry])
     changed = [row | {"text": "other words", "speaker": "Cy", "context": ["more words"]} for row in rows]
     assert torch.equal(model(**processor(rows)).logits, model(**processor(changed)).logits)
 
 
-@pytest.mark.parametrize("layout", ["fast", "paper"])
-def test_generate_keeps_the_sign_and_agrees_with_greedy_scoring(build, layout):
+@pytest.mark.parametrize("entry", ENTRIES)
+def test_generate_keeps_the_sign_and_agrees_with_greedy_scoring(build, entry):
     rows = tiny.make_rows(6, "scores")
-    model, processor = build(rows, layout=layout, decoding="greedy")
+    model, processor = build(rows, decoding="greedy", **ENTRIES[entry])
     batch = processor(rows)
     assert processor.batch_decode(model.generate(**batch)) == pytest.approx(model(**batch).predictions.tolist())
     assert processor.batch_decode(torch.tensor([processor.answers.sequences[0]])) == [-1.0]
-    assert processor.batch_decode(torch.tensor([processor.answers.sequences[0][1:]])) == [None]
+    assert processor.batch_decode(torch.tensor([processor.answers.sequences[0][1:]], dtype=int)) == [None]
 
 
 @pytest.mark.parametrize(
@@ -62,6 +64,12 @@ def test_generate_keeps_the_sign_and_agrees_with_greedy_scoring(build, layout):
         {"use_enqf": False},
         {"views": ["max", "mean"]},
         {"num_virtual_tokens": 2},
+        {"entry_depth": 0},
+        {"entry_depth": 0.3},
+        {"tail_sees": "prompt"},
+        {"token_gain": 2},
+        {"text_scale": 0.5},
+        {"clip_deviations": 1},
         {"enhancement": 0.1},
         {"fusion": "mse"},
         {"fusion": "almt"},
@@ -83,11 +91,33 @@ def test_generate_keeps_the_sign_and_agrees_with_greedy_scoring(build, layout):
     ids=str,
 )
 def test_each_setting_takes_effect_and_leaves_no_parameter_unused(build, setting):
+    """A setting either changes which weights there are, or changes the result of the same weights."""
     rows = tiny.make_rows(8)
     (model, processor), (default, default_processor) = build(rows, **setting), build(rows)
-    assert not torch.allclose(model(**processor(rows)).logits, default(**default_processor(rows)).logits)
+    weights = default.stored_weights()
+    if shapes(model.stored_weights()) == shapes(weights):
+        model.load_state_dict(weights, strict=False)
+        ours, theirs = model(**processor(rows)).logits, default(**default_processor(rows)).logits
+        assert (ours - theirs).abs().max() > 1e-4
     model.train()(**processor(rows)).loss.backward()
     assert [name for name, each in model.named_parameters() if each.requires_grad and each.grad is None] == []
+
+
+def shapes(weights):
+    return {name: each.shape for name, each in weights.items()}
+
+
+def test_late_entry_is_the_default_except_with_a_template_or_the_paper_layout():
+    def resolved(**settings):
+        config = mvfa.MVFAConfig(labels=["Joy", "anger"], **settings)
+        return config.entry_depth > 0, config.tail_sees, config.num_virtual_tokens, config.answers
+
+    assert resolved() == (True, "instruction", 1, [" joy", " anger"])
+    assert resolved(layout="paper") == resolved(template="A {text} b{pseudo}") == (False, "prompt", 4, ["0", "1"])
+    assert resolved(template="A {text} b{pseudo}", entry_depth=0.5) == resolved()
+    for settings in ({"layout": "paper"}, {"template": "A {text} b{pseudo} c"}):
+        with pytest.raises(ValueError, match="needs the fast layout, and a template that ends with"):
+            resolved(entry_depth=0.5, **settings)
 
 
 def test_a_few_scripted_sentences_are_kept_small_beside_the_streams(build):
@@ -96,8 +126,22 @@ def test_a_few_scripted_sentences_are_kept_small_beside_the_streams(build):
         rows = [{"text": f"line {index % texts}", "label": "ab"[index % 2]} for index in range(100)]
         model, processor = build(rows)
         model.fit_statistics(processor.encode(rows), processor)
-        sizes.append(model.text_encoder(model.engine.text_states(processor(rows)["prompts"])).mean().std(0).mean())
+        states = model.engine.hidden_states(processor(rows)["prompts"])
+        sizes.append(model.text_encoder(states.tokens, states.lengths).mean().std(0).mean())
     assert sizes[0] < sizes[1] / 10
+
+
+def test_a_stream_of_mixed_lengths_is_encoded_without_most_of_its_padding(build):
+    random, frames = np.random.default_rng(0), []
+    lengths = [3, 250, 0, 9, 240, 5, 7, 100, 4, 2]
+    rows = [{"text": "x", "label": "ab"[length % 2], "audio": random.normal(size=(length, 5))} for length in lengths]
+    rows[2]["audio"] = None
+    model, processor = build(rows)
+    lstm = model.stream_encoders["audio"].lstm
+    lstm.register_forward_pre_hook(lambda _, inputs: frames.append(inputs[0].shape[:2].numel()))
+    together = model(**processor(rows)).logits
+    assert sum(frames) < 1.5 * sum(lengths)
+    torch.testing.assert_close(together, torch.cat([model(**processor(row)).logits for row in rows]), atol=1e-4, rtol=0)
 
 
 def test_a_loaded_llm_can_be_wrapped(backbone, capsys, tmp_path):
@@ -110,7 +154,7 @@ def test_a_loaded_llm_can_be_wrapped(backbone, capsys, tmp_path):
     assert capsys.readouterr().out.startswith(f"trainable params: {trainable:,} || all params: ")
     model.save_pretrained(tmp_path)
     again = mvfa.MVFAModel.from_pretrained(tmp_path, backbone=llm)
-    assert again.backbone is llm
+    assert again.backbone.lm_head.weight.data_ptr() == llm.lm_head.weight.data_ptr()
     torch.testing.assert_close(again(**batch).logits, model(**batch).logits)
 
 
@@ -135,14 +179,15 @@ def test_another_backbone_is_refused_and_a_moved_one_is_not(trained, tmp_path):
     assert mvfa.MVFAModel.from_pretrained(folder, base_model_name_or_path=moved).backbone.name_or_path == moved
 
 
-def test_lora_trains_on_the_tail_only_and_is_reloaded(build, tmp_path):
+@pytest.mark.parametrize("entry", ["late", "at the embeddings"])
+def test_lora_trains_on_the_tail_only_and_is_reloaded(build, tmp_path, entry):
     rows = tiny.make_rows(8)
-    model, processor = build(rows, lora_rank=2, decoding="greedy")
+    model, processor = build(rows, lora_rank=2, decoding="greedy", **ENTRIES[entry])
     batch = processor(rows)
-    states = [each.clone() for each in model.engine.text_states(batch["prompts"])]
+    states = model.engine.hidden_states(batch["prompts"]).tokens
     fit(model, processor, rows, tmp_path, 5)
-    model.engine.preambles.clear()
-    torch.testing.assert_close(model.engine.text_states(batch["prompts"]), states)
+    model.engine.prefixes.clear()
+    torch.testing.assert_close(model.engine.hidden_states(batch["prompts"]).tokens, states)
     expected = model(**batch)
     assert processor.batch_decode(model.generate(**batch)) == [model.config.labels[i] for i in expected.predictions]
 
@@ -154,13 +199,14 @@ def test_lora_trains_on_the_tail_only_and_is_reloaded(build, tmp_path):
     )
 
 
-def test_activation_checkpointing_recomputes_and_gives_the_same_gradients(build):
+@pytest.mark.parametrize("entry", ["late", "paper"])
+def test_activation_checkpointing_recomputes_and_gives_the_same_gradients(build, entry):
     rows, calls = tiny.make_rows(6), []
-    model, processor = build(rows, layout="paper", dropout=0, text_dropout=0, stream_noise=0)
+    model, processor = build(rows, dropout=0, text_dropout=0, stream_noise=0, **ENTRIES[entry])
     batch, weight = processor(rows), model.fusion.projection.weight
     [expected] = torch.autograd.grad(model.train()(**batch).loss, weight)
     model.activation_checkpointing_enable()
-    model.backbone.model.layers[0].mlp.register_forward_pre_hook(lambda *_: calls.append(1))
+    model.backbone.model.layers[-1].mlp.register_forward_pre_hook(lambda *_: calls.append(1))
     model.train()(**batch).loss.backward()
     assert len(calls) == 2
     torch.testing.assert_close(weight.grad, expected)
@@ -169,7 +215,7 @@ def test_activation_checkpointing_recomputes_and_gives_the_same_gradients(build)
 def test_token_gain_scales_the_pseudo_tokens_also_after_reloading(build, tmp_path):
     rows, tokens = tiny.make_rows(4), {}
     for gain in (1, 300):
-        model, processor = build(rows, token_gain=gain)
+        model, processor = build(rows, token_gain=gain, entry_depth=0)
         model.fit_statistics(processor.encode(rows), processor)
         model.save_pretrained(tmp_path)
         tokens[gain] = mvfa.MVFAModel.from_pretrained(tmp_path, dtype="float32").get_pseudo_tokens(**processor(rows))
@@ -196,20 +242,26 @@ def test_the_real_backbone_quantized_predicts_a_row_as_it_does_alone(quantizatio
     model, processor = mvfa.MVFAModel(config, dtype="float32").eval(), mvfa.MVFAProcessor(config)
     with torch.no_grad():
         together = model(**processor(rows)).logits
-        model.engine.preambles.clear()
+        model.engine.prefixes.clear()
         torch.testing.assert_close(model(**processor(rows[1])).logits[0], together[1], atol=1e-3, rtol=0)
 
 
+@torch.no_grad()
 def test_the_real_backbone_is_pinned_and_equals_its_plain_forward(tmp_path):
     rows = tiny.make_rows(4, "scores")
     config = mvfa.MVFAConfig.from_data(rows, backbone=REAL_BACKBONE)
-    model, processor = mvfa.MVFAModel(config, dtype="float32").eval(), mvfa.MVFAProcessor(config)
-    batch, answers, embed = processor(rows), processor.answers, model.engine.embed
-    with torch.no_grad():
-        pseudo_tokens, answer = model.get_pseudo_tokens(**batch), answers.sequences[3]
-        inputs = torch.cat([embed(batch["prompts"][3].preamble), pseudo_tokens[3], embed(answer[:-1])])
-        plain = model.backbone(inputs_embeds=inputs[None]).logits[0, -len(answer) :].log_softmax(-1)
-        ours = model.engine.score(batch["prompts"], pseudo_tokens, answers)[3, 3]
-    torch.testing.assert_close(ours, plain[range(len(answer)), answer], atol=1e-3, rtol=0)
+    llm = mvfa.MVFAModel.load_backbone(config, {}, dtype="float32")
+    model, processor = mvfa.MVFAModel(config, llm).eval(), mvfa.MVFAProcessor(config)
+    batch = processor(rows)
+    prompt, pseudo_tokens = batch["prompts"][3], model.get_pseudo_tokens(**batch)[3]
+
+    def enter(_, inputs):
+        return torch.cat([inputs[0][:, : -len(pseudo_tokens)], pseudo_tokens[None]], dim=1)
+
+    with llm.model.layers[model.config.entry_layer].register_forward_pre_hook(enter):
+        logits = llm(torch.tensor([[*prompt.block.instruction, *[0] * len(pseudo_tokens)]])).logits[0, -1]
+    expected = logits[processor.answers.tokens[:, 0]].log_softmax(0)
+    torch.testing.assert_close(model(**batch).logits[3], expected, atol=1e-3, rtol=0)
     model.save_pretrained(tmp_path)
-    assert len(json.loads((tmp_path / "config.json").read_text())["base_model_revision"]) == 40
+    assert json.loads((tmp_path / "config.json").read_text())["base_model_revision"] == llm.pinned_commit
+    assert len(llm.pinned_commit) == 40

@@ -2,17 +2,22 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 from transformers import PreTrainedConfig
 
-from mvfa.backbone.loading import max_positions
+from mvfa.backbone.loading import load_tokenizer, max_positions
 from mvfa.models.configuration import AffectConfig
+from mvfa.models.mvfa.answer_tokens import one_token_answers
+from mvfa.models.mvfa.templates import parse_template
 from mvfa.options import checked, option
 from mvfa.tasks import Task, find_task
 from mvfa.utterance import Utterance
 
 VIEWS = ["max", "mean", "attention"]
+LATE_ENTRY_DEPTH = 0.75
+# Rows that repeat fewer texts than this are scripted, and their text is scaled down in proportion.
+MANY_TEXTS = 64
 
 
 @checked
@@ -33,6 +38,15 @@ class MVFAConfig(AffectConfig):
     layout: Literal["fast", "paper"] | None = option(None, "Where the pseudo-tokens stand; by default fast.")
     prompt_language: Literal["en", "zh"] = option("en", "Language of the prompt; by default that of the text.")
     template: str | None = option(None, "Your own prompt, with the slots {text}, {pseudo} and {answers}.")
+    entry_depth: float | None = option(
+        None,
+        "Share of the LLM's layers that the pseudo-tokens skip; by default 0.75, or 0 with a template or layout paper.",
+        low=0,
+        high=1,
+    )
+    tail_sees: Literal["instruction", "prompt"] | None = option(
+        None, "What the pseudo-tokens attend to; by default the instruction if they enter late."
+    )
     use_context: bool | None = option(
         None, "Show earlier turns of the dialogue; by default in the fast layout.", from_data=True
     )
@@ -42,6 +56,9 @@ class MVFAConfig(AffectConfig):
     context_dropout: float = option(0.2, "Share of dialogues trained without context or true names.", low=0, high=1)
     text_layers: list[float] = option([0.6, 0.75], "Depths of the hidden states that are pooled.", low=0, high=1)
     text_dropout: float = option(0.2, "Dropout on the text's features.", low=0, high=0.95)
+    text_scale: float = option(
+        1.0, "Size of the text's features; by default less than 1 for a few scripted sentences.", low=0, from_data=True
+    )
 
     fusion: str = option("mvfa", "mvfa, mse, almt, or a name given to register_fusion.")
     hidden_size: int = option(256, "Width of the adapter.", low=1)
@@ -53,11 +70,15 @@ class MVFAConfig(AffectConfig):
     use_mtf: bool = option(True, "Multi-view text-guided fusion. Off: the mean of each modality.")
     views: list[Literal["max", "mean", "attention"]] = option(VIEWS, "The ways of pooling the text.")
     use_enqf: bool = option(True, "Enhanced Q-Former fusion. Off: a linear map of the mean view.")
-    num_virtual_tokens: int = option(4, "The number n of pseudo-tokens.", low=1)
+    num_virtual_tokens: int | None = option(
+        None, "The number n of pseudo-tokens; by default 1, or 4 at entry 0.", low=1
+    )
     qformer_layers: int = option(1, "Layers of the Q-Former.", low=1)
     intermediate_size: int = option(512, "Width of the Q-Former's feed-forward blocks.", low=1)
     enhancement: float = option(0.3, "The weight α of the enhancement branch.", low=0)
-    token_gain: float = option(1.0, "Size of the pseudo-tokens, as a multiple of the LLM's own embeddings.", low=0.01)
+    token_gain: float = option(
+        1.0, "Size of the adapter's output, relative to the LLM's states at the entry.", low=0.01
+    )
     head: Literal["llm", "linear"] = option("llm", "What answers: the LLM, or as a control a linear layer.")
 
     decoding: Literal["mean", "median", "greedy"] = option("mean", "How scores are read from the answers.")
@@ -73,31 +94,72 @@ class MVFAConfig(AffectConfig):
     backbone_signature: list[float] | None = None
 
     def __post_init__(self, **kwargs: Any) -> None:
+        has_answers = self.answers is not None
         super().__post_init__(**kwargs)
-        # The wording is stored, so that a saved adapter never depends on a later release's.
-        self.template = (
-            self.template or find_task(str(self.task)).templates[self.layout or "fast", self.prompt_language]
-        )
-        layout: Any = "fast" if self.template.find("{text}") < self.template.find("{pseudo}") else "paper"
-        if self.layout not in (None, layout):
-            raise ValueError(f"The order of the template's slots is that of the {layout} layout, not of {self.layout}.")
-        self.layout = layout
-        if self.layout == "paper" and self.use_context:
-            raise ValueError("use_context needs the fast layout, in which the text precedes the pseudo-tokens.")
-        self.use_context = self.layout == "fast" if self.use_context is None else self.use_context
-        self.use_speakers = self.layout == "fast" if self.use_speakers is None else self.use_speakers
+        self._resolve_prompt()
+        if self.enters_late and not has_answers and self._defines_task():
+            self.answers = list(self.get_task().answer_words(self.prompt_language))
         if not self.views or not self.text_layers:
             raise ValueError("views and text_layers each need at least one value.")
         if self.hidden_size % self.num_attention_heads:
             raise ValueError(f"hidden_size must be a multiple of num_attention_heads, {self.num_attention_heads}.")
 
+    def _resolve_prompt(self) -> None:
+        """Fill in the settings of the prompt that were left open, so that a saved adapter depends on no default."""
+        if self.entry_depth is None:
+            self.entry_depth = 0.0 if self.template or self.layout == "paper" else LATE_ENTRY_DEPTH
+        if self.template is None:
+            self.template = find_task(str(self.task)).templates[self.layout or "fast", self.prompt_language]
+        template = parse_template(self.template)
+        layout: Any = "fast" if template.text_first else "paper"
+        if self.layout not in (None, layout):
+            raise ValueError(f"The order of the template's slots is that of the {layout} layout, not of {self.layout}.")
+        self.layout = layout
+        if self.enters_late and (template.end or not template.text_first):
+            raise ValueError("An entry_depth above 0 needs the fast layout, and a template that ends with {pseudo}.")
+        if layout == "paper" and self.use_context:
+            raise ValueError("use_context needs the fast layout, in which the text precedes the pseudo-tokens.")
+        if layout == "paper" and self.tail_sees == "instruction":
+            raise ValueError("In the paper layout the text follows the pseudo-tokens, so tail_sees must be prompt.")
+
+        self.tail_sees = self.tail_sees or ("instruction" if self.enters_late else "prompt")
+        self.num_virtual_tokens = self.num_virtual_tokens or (1 if self.enters_late else 4)
+        self.use_context = layout == "fast" if self.use_context is None else self.use_context
+        self.use_speakers = layout == "fast" if self.use_speakers is None else self.use_speakers
+
+    @property
+    def enters_late(self) -> bool:
+        """Whether the pseudo-tokens are hidden states of a later layer, and not input embeddings."""
+        return bool(self.entry_depth)
+
+    @property
+    def entry_layer(self) -> int:
+        """The number of the backbone's layers that the pseudo-tokens skip."""
+        return max(self._layers_within(self.entry_depth), 1) if self.entry_depth else 0
+
     @property
     def state_layers(self) -> list[int]:
-        """The backbone's layers, counted from 1, whose outputs are pooled. None in the paper layout."""
+        """The backbone's layers, counted from 1, whose outputs are pooled. There are none in the paper layout."""
+        return [] if self.layout == "paper" else sorted(set(map(self._layers_within, self.text_layers)))
+
+    @property
+    def pseudo_token_shape(self) -> tuple[int, int]:
+        """The number of pseudo-tokens, and the LLM's width."""
+        return self.num_virtual_tokens or 0, self.backbone_hidden_size or 0
+
+    def _layers_within(self, depth: float) -> int:
+        """Turn a share of the backbone's depth into a number of layers, which leaves at least one above it."""
         layers = self.backbone_layers or 0
-        if self.layout == "paper":
-            return []
-        return sorted({min(round(depth * layers), layers - 1) for depth in self.text_layers})
+        return min(round(depth * layers), layers - 1)
+
+    @classmethod
+    def from_data(cls, *args: Any, **kwargs: Any) -> Self:
+        """As the parent's. With late entry it also reads the backbone's tokenizer, to make each answer one token."""
+        config = super().from_data(*args, **kwargs)
+        if config.enters_late:
+            tokenizer = load_tokenizer(str(config.base_model_name_or_path), revision=config.base_model_revision)
+            config.answers = one_token_answers(config.answers or (), tokenizer)
+        return config
 
     @classmethod
     def _suited_to(cls, rows: Sequence[Utterance]) -> dict[str, Any]:
@@ -108,6 +170,11 @@ class MVFAConfig(AffectConfig):
             settings["use_context"] = False
         if not any(row.speaker for row in rows):
             settings["use_speakers"] = False
+        # With a few scripted sentences all the text's features move as one. At their full size, each step would
+        # shift their projection so far that it drowned the streams.
+        texts = [row.text for row in rows if row.text]
+        if 2 * len(set(texts)) <= len(texts) and texts:
+            settings["text_scale"] = min(len(set(texts)) / MANY_TEXTS, 1.0)
         return settings
 
     @classmethod
@@ -126,14 +193,20 @@ class MVFAConfig(AffectConfig):
     def inherited_settings(self, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
         settings = super().inherited_settings(task, given) | {"backbone_signature": self.backbone_signature}
         if task.name != self.task or given.keys() & {"layout", "prompt_language"}:
-            del settings["template"]  # Its wording belongs to the old task, layout and language.
+            # Its wording belongs to the old task, layout and language.
+            del settings["template"]
         if "template" in given:
             del settings["layout"]
+        if "entry_depth" in given or given.get("layout") == "paper":
+            del settings["entry_depth"], settings["tail_sees"]
         return settings
 
     def unused_settings(self) -> dict[str, str]:
         conditions = [
             (self.head == "linear", "with a linear head", ("lora_rank", "lora_alpha", "lora_target_modules")),
+            (self.head == "linear", "with a linear head", ("token_gain",)),
+            (self.enters_late, "with late entry", ("score_jitter",)),
+            (not self.uses_text, "without text", ("text_dropout",)),
             (not self.lora_rank, "without lora_rank", ("lora_alpha", "lora_target_modules")),
             (self.layout == "paper", "in the paper layout", ("text_layers",)),
             (not self.use_context, "without context", ("context_overlap",)),
@@ -152,7 +225,9 @@ class MVFAConfig(AffectConfig):
 
     def card_rows(self) -> dict[str, str]:
         context, speakers = ("with" if each else "without" for each in (self.use_context, self.use_speakers))
+        entry = f"after layer {self.entry_layer} of {self.backbone_layers}" if self.enters_late else "as embeddings"
         return {
+            "Entry": f"The pseudo-tokens enter {entry}, and attend to the {self.tail_sees}",
             "Pseudo-tokens": f"{self.num_virtual_tokens}, for a frozen LLM that loads by itself under its own licence",
             "Prompt": f"{self.layout} layout, {context} earlier turns, {speakers} speakers' names",
             "Fusion": self.fusion,

@@ -12,104 +12,42 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel, set_seed
 
 from mvfa.backbone.answers import Answers
-from mvfa.backbone.engine import Engine
+from mvfa.backbone.engine import Engine, HiddenStates
 from mvfa.backbone.loading import load_backbone
-from mvfa.backbone.lora import add_lora, has_lora, remove_lora
+from mvfa.backbone.lora import add_lora
 from mvfa.backbone.prompts import Prompt
 from mvfa.backbone.transfer import send
 from mvfa.hub.checkpoint import backbone_hub_options
-from mvfa.models.layers import ByStream, Dropout, Frames, Standardizer
+from mvfa.models.layers import ByStream, Frames
 from mvfa.models.modeling import AffectModel, AffectOutput
 from mvfa.models.mvfa.configuration_mvfa import MVFAConfig
+from mvfa.models.mvfa.encoders import MVFAStreamEncoder, MVFATextEncoder
 from mvfa.models.mvfa.fusions import find_fusion
 from mvfa.models.processing import Example
-from mvfa.models.streams import length_mask
 from mvfa.processes import ALONE, Processes
-from mvfa.sequences import batches
+from mvfa.sequences import batches, evenly_spaced
 
 STATISTICS_ROWS = 512
-MANY_TEXTS = 64
-
-
-class MVFAStreamEncoder(nn.Module):
-    """H_m, one vector per frame. The LSTM runs forward only, so padding cannot reach a real frame."""
-
-    def __init__(self, config: MVFAConfig, name: str) -> None:
-        super().__init__()
-        width = config.streams[name]["width"]
-        lstm_size = (name == "video" and config.video_lstm_size) or config.lstm_size
-        self.dropout = Dropout(config.dropout)
-        self.lstm = nn.LSTM(width, lstm_size, config.lstm_layers, batch_first=True)
-        self.projection = nn.Linear(lstm_size, config.hidden_size)
-        self.shortcut = nn.Linear(width, config.hidden_size, bias=False) if config.stream_shortcut else None
-
-    def forward(self, stream: Frames) -> Frames:
-        values = self.dropout(stream.values)
-        # Many processors have no LSTM kernel for 16 bits, so the LSTM always runs in float32.
-        with torch.autocast(values.device.type, enabled=False):
-            states, _ = self.lstm(values.float())
-        encoded = self.projection(states)
-        return Frames(encoded if self.shortcut is None else encoded + self.shortcut(values), stream.mask)
-
-
-class MVFATextEncoder(nn.Module):
-    """Projects the backbone's features of each row's tokens, and pads them only afterwards.
-
-    In the fast layout the last token, the end of the cue, has seen the whole utterance and is about to name its
-    feeling. It gets a projection of its own, which is added to every token.
-    """
-
-    def __init__(self, config: MVFAConfig) -> None:
-        super().__init__()
-        width = (config.backbone_hidden_size or 0) * max(len(config.state_layers), 1)
-        self.standardizer = Standardizer(width, config.clip_deviations)
-        self.dropout = Dropout(config.text_dropout)
-        self.projection = nn.Linear(width, config.hidden_size)
-        self.cue_standardizer = Standardizer(width, config.clip_deviations) if config.state_layers else None
-        self.cue_projection = nn.Linear(width, config.hidden_size, bias=False) if config.state_layers else None
-
-    def fit(self, features: Sequence[Tensor], different_texts: int) -> None:
-        tokens = torch.cat(list(features))
-        self.standardizer.fit(tokens[:: -(-len(tokens) // (8 * STATISTICS_ROWS))])
-        if self.cue_standardizer is not None and len(features) >= 16:
-            self.cue_standardizer.fit(torch.stack([tokens[-1] for tokens in features]))
-        elif self.cue_standardizer is not None:
-            self.cue_standardizer.load_state_dict(self.standardizer.state_dict())
-        # With a few scripted sentences, all the features move as one. Each step would then shift the projection
-        # so far that it drowned the streams.
-        for standardizer in filter(None, (self.standardizer, self.cue_standardizer)):
-            standardizer.std.mul_(max(1, MANY_TEXTS / different_texts))
-
-    def forward(self, features: Sequence[Tensor]) -> Frames:
-        device = self.projection.weight.device
-        lengths = np.array([len(tokens) for tokens in features])
-        mask = length_mask(lengths)
-        tokens = torch.cat(list(features)).to(device).float()
-        projected = self.projection(self.dropout(self.standardizer(tokens)))
-        if self.cue_standardizer is not None and self.cue_projection is not None:
-            counts = lengths[lengths > 0]
-            cues = self.cue_projection(self.dropout(self.cue_standardizer(tokens[send(counts.cumsum() - 1, device)])))
-            projected = projected + cues.index_select(0, send(np.arange(len(counts)).repeat(counts), device))
-        padded = projected.new_zeros(mask.size, projected.shape[1])
-        padded = padded.index_copy(0, send(np.flatnonzero(mask), device), projected)
-        return Frames(padded.view(*mask.shape, -1), send(mask, device, bool))
 
 
 class MVFAModel(AffectModel):
     """An adapter for a frozen LLM.
 
+    Args:
+        config: The adapter's settings.
+        backbone: A causal LM, or `False` to build the adapter alone. It is not changed: the attribute `backbone` is
+            a frozen copy that shares its weights' memory, so any number of adapters can wrap one LLM.
+        placement: `dtype`, `device_map` or `quantization_config`, for loading the backbone.
+
     Example:
         >>> model = MVFAModel(config)                # loads the config's backbone
         >>> model = MVFAModel(config, backbone=llm)  # or wraps one that is loaded
-
-    Args:
-        backbone: A causal LM, or `False` to build the adapter alone.
-        placement: `dtype`, `device_map` or `quantization_config`, for loading the backbone.
     """
 
     config: MVFAConfig
     main_input_name = "prompts"
     supports_gradient_checkpointing = True
+    # Pseudo-tokens that enter at the embeddings are `anchor + token_scale × fusion`.
     token_scale: Tensor
     anchor: Tensor
 
@@ -121,21 +59,23 @@ class MVFAModel(AffectModel):
             backbone = self.load_backbone(config, {}, **placement)
         if isinstance(backbone, PreTrainedModel):
             _match_backbone(config, backbone)
+        n, llm_width = config.pseudo_token_shape
         self.text_encoder = MVFATextEncoder(config) if config.uses_text else None
         self.stream_encoders = ByStream({name: MVFAStreamEncoder(config, name) for name in config.streams})
         self.fusion = fusion(config)
         self.register_buffer("token_scale", torch.ones(()))
-        self.register_buffer("anchor", torch.zeros(config.backbone_hidden_size or 0))
+        self.register_buffer("anchor", torch.zeros(llm_width))
         if config.head == "linear":
-            width = config.num_virtual_tokens * (config.backbone_hidden_size or 0)
-            self.classifier = nn.Linear(width, len(self.task.answers))
+            self.classifier = nn.Linear(n * llm_width, len(self.task.answers))
         self.post_init()
         if isinstance(backbone, PreTrainedModel):
             self._attach(backbone)
 
     @staticmethod
     def load_backbone(config: MVFAConfig, hub: dict[str, Any], **placement: Any) -> PreTrainedModel:
-        find_fusion(config.fusion)  # a misspelt name should not wait for the weights
+        """Load the LLM that a config names, with the Hub's options `hub`."""
+        # A misspelt fusion should not wait for the weights.
+        find_fusion(config.fusion)
         if not config.base_model_name_or_path:
             raise ValueError("The config names no backbone. Pass a loaded one as `backbone`.")
         if config.quantization:
@@ -150,21 +90,20 @@ class MVFAModel(AffectModel):
     def for_run(cls, config: Any, shared: dict[Any, Any], seed: int, **placement: Any) -> Self:
         key = config.base_model_name_or_path, config.base_model_revision, config.quantization, str(placement)
         if key not in shared:
-            if shared:  # Two LLMs are never in memory at once.
+            if shared:
+                # Two LLMs are never in memory at once.
                 shared.clear()
                 gc.collect()
             shared[key] = cls.load_backbone(config, {}, **placement)
-        remove_lora(shared[key])
         set_seed(seed)
         return cls(config, shared[key])
 
-    def _attach(self, backbone: PreTrainedModel) -> None:
+    def _attach(self, llm: PreTrainedModel) -> None:
         config = self.config
-        if has_lora(backbone):
-            raise ValueError("The backbone already has LoRA layers. Load a fresh one, or merge them first.")
-        self.engine = Engine.of(backbone, config.state_layers)
+        self.engine = Engine(llm, config.state_layers, config.entry_layer, config.tail_sees == "prompt")
+        backbone = self.engine.backbone
         if config.lora_rank:
-            add_lora(backbone, config.lora_rank, config.lora_alpha, config.lora_target_modules)
+            add_lora(backbone, config.lora_rank, config.lora_alpha, config.lora_target_modules, config.entry_layer)
         self.token_scale = _sample_embeddings(backbone).square().mean().sqrt()
         self.to(backbone.device)
         self.backbone = backbone
@@ -173,14 +112,14 @@ class MVFAModel(AffectModel):
         self._keys_to_ignore_on_save = {f"backbone.{key}" for key in backbone.state_dict() if "lora_" not in key}
 
     def train(self, mode: bool = True) -> Self:
-        """The backbone stays in evaluation mode. Only its blocks' own flags follow, for activation checkpointing."""
+        """The backbone stays in evaluation mode. Only its layers' own flags follow, for activation checkpointing."""
         self.training = mode
         for name, module in self.named_children():
-            if name != "backbone":
-                module.train(mode)
-            else:
-                for layer in self.engine.preambles.layers:
+            if name == "backbone":
+                for layer in self.engine.layers:
                     layer.training = mode
+            else:
+                module.train(mode)
         return self
 
     def prepare(
@@ -190,7 +129,9 @@ class MVFAModel(AffectModel):
         progress: bool = False,
         processes: Processes = ALONE,
     ) -> None:
-        self.engine.preambles.keep((example.text.block for example in examples if example.text), budget, progress)
+        """Read the rows' prefixes and keep them: hidden states on disk, keys and values within `budget` bytes."""
+        blocks = (example.text.block for example in examples if example.text)
+        self.engine.prefixes.keep(blocks, budget, progress, processes)
 
     @torch.no_grad()
     def fit_statistics(self, examples: Sequence[Example], processor: Any) -> None:
@@ -200,41 +141,59 @@ class MVFAModel(AffectModel):
             # From a random start, training spends hundreds of steps on finding that place.
             self.anchor.copy_(self.engine.embed(processor.answers.first_choice).float().mean(0))
         prompts = [example.text for example in examples if example.text]
-        if self.text_encoder is not None and not self.text_encoder.standardizer.fitted and prompts:
-            sample = prompts[:: -(-len(prompts) // STATISTICS_ROWS)]
-            batches = (self._text_features(sample[start : start + 16]) for start in range(0, len(sample), 16))
-            features = [tokens.clone() for batch in batches for tokens in batch]
-            self.text_encoder.fit(features, different_texts=len({prompt.text for prompt in prompts}))
+        if self.text_encoder is not None and prompts:
+            parts = [self._read(part) for part in batches(evenly_spaced(prompts, STATISTICS_ROWS), 64)]
+            tokens = torch.cat([part.tokens.cpu() for part in parts])
+            self.text_encoder.fit(tokens, np.concatenate([part.lengths for part in parts]))
 
     @torch.no_grad()
     def text_features(self, examples: Sequence[Example]) -> np.ndarray | None:
-        """The mean of each row's token features, and those of its last token. Both are NaN for a row without text."""
+        """Return the mean of each row's token features, and those of its last token. Without text they are NaN."""
         if self.text_encoder is None:
             return None
-        features = np.full((len(examples), 2 * len(self.text_encoder.standardizer.mean)), np.nan, np.float32)
+        features = np.full((len(examples), 2 * self.text_encoder.width), np.nan, np.float32)
         for rows in batches([row for row, example in enumerate(examples) if example.text], 128):
-            states = self._text_features([examples[row].text for row in rows])
-            pooled = [torch.cat([tokens.float().mean(0), tokens[-1].float()]) for tokens in states]
-            features[list(rows)] = torch.stack(pooled).cpu().numpy()
+            states = self._read([examples[row].text for row in rows])
+            tokens, lengths = states.tokens.float().cpu(), torch.from_numpy(states.lengths)
+            means = torch.segment_reduce(tokens, "mean", lengths=lengths)
+            features[list(rows)] = torch.cat([means, tokens[lengths.cumsum(0) - 1]], dim=1).numpy()
         return features
 
-    def _text_features(self, prompts: Sequence[Prompt]) -> Sequence[Tensor]:
+    def _read(self, prompts: Sequence[Prompt]) -> HiddenStates:
+        """Return what the backbone makes of the text. In the paper layout, that is the tokens' embeddings."""
         if self.config.layout == "fast":
-            return self.engine.text_states(prompts)
+            return self.engine.hidden_states(prompts)
         embeddings = self.engine.embed([token for prompt in prompts for token in prompt.text])
-        return embeddings.split([len(prompt.text) for prompt in prompts])
+        return HiddenStates(embeddings, np.array([len(prompt.text) for prompt in prompts]), entry=None)
+
+    def _fuse(self, states: HiddenStates, streams: dict[str, Tensor], stream_masks: dict[str, Tensor]) -> Tensor:
+        """Return the fusion's output, (rows, n, LLM width), whose values are of about unit size."""
+        if self.text_encoder is None:
+            text = Frames.absent(len(states.lengths), self.config.hidden_size, self.anchor.device)
+        else:
+            text = self.text_encoder(states.tokens, states.lengths)
+        standardized = self._standardize(streams, stream_masks)
+        return self.fusion(text, {name: self.stream_encoders[name](frames) for name, frames in standardized.items()})
 
     def get_pseudo_tokens(
         self, prompts: Sequence[Prompt], streams: dict[str, Tensor], stream_masks: dict[str, Tensor], **_: Any
     ) -> Tensor:
-        """The adapter's output for a batch: (rows, n, LLM width), `token_gain` times the size of embeddings."""
-        if self.text_encoder is not None:
-            text = self.text_encoder(self._text_features(prompts))
-        else:
-            text = Frames.absent(len(prompts), self.config.hidden_size, self.token_scale.device)
-        standardized = self._standardize(streams, stream_masks).items()
-        encoded = {name: self.stream_encoders[name](frames) for name, frames in standardized}
-        return (self.anchor + self.fusion(text, encoded) * self.token_scale) * self.config.token_gain
+        """Return what the adapter gives the LLM for a batch, (rows, n, LLM width).
+
+        With late entry, a pseudo-token is the cue's last hidden state at the entry layer, plus the fusion's output at
+        `token_gain` times that state's size. Otherwise it is an embedding, of `token_gain` times the usual size.
+
+        Example:
+            >>> model.get_pseudo_tokens(**processor(rows)).shape
+            torch.Size([8, 1, 576])
+        """
+        states = self._read(prompts)
+        fused = self._fuse(states, streams, stream_masks)
+        if states.entry is None:
+            return (self.anchor + fused * self.token_scale) * self.config.token_gain
+        cue = states.entry.to(fused.device, torch.float32)[:, None]
+        size = cue.square().mean(-1, keepdim=True).sqrt()
+        return cue + fused * (size * self.config.token_gain)
 
     def forward(
         self,
@@ -244,22 +203,39 @@ class MVFAModel(AffectModel):
         stream_masks: dict[str, Tensor],
         labels: Tensor | None = None,
     ) -> AffectOutput:
-        """The loss is the mean over rows of the next-token loss per token of the right answer."""
-        pseudo_tokens = self.get_pseudo_tokens(prompts, streams, stream_masks)
-        targets = None if labels is None else self.task.answer_indices(labels.to(pseudo_tokens.device), self.training)
+        """Score every allowed answer for a batch from the processor.
+
+        With `labels` there is a loss: the mean over rows of the LLM's next-token loss per token of the right answer.
+        In training mode that is all that is returned.
+        """
+        labels = None if labels is None else labels.to(self.anchor.device)
         if self.config.head == "linear":
-            fused = (pseudo_tokens / self.config.token_gain - self.anchor) / self.token_scale
-            logits = self.classifier(fused.flatten(1))
-            loss, greedy = None if targets is None else F.cross_entropy(logits, targets), logits.argmax(-1)
-        elif self.training and targets is not None:
-            return AffectOutput(loss=self.engine.loss(prompts, pseudo_tokens, answers, targets).mean())
+            logits = self.classifier(self._fuse(self._read(prompts), streams, stream_masks).flatten(1)).float()
+            log_probs, greedy, answer_lengths = logits.log_softmax(-1), logits.argmax(-1), 1
         else:
-            token_log_probs = self.engine.score(prompts, pseudo_tokens, answers)
-            logits, greedy = token_log_probs.sum(-1), answers.greedy(token_log_probs)
-            loss = None if targets is None else F.nll_loss(logits / send(answers.real.sum(1), logits.device), targets)
+            pseudo_tokens = self.get_pseudo_tokens(prompts, streams, stream_masks)
+            if self.training and labels is not None and answers.depth > 1:
+                # Only the right answer's own tokens have to run.
+                targets = self.task.answer_indices(labels, training=True)
+                return AffectOutput(loss=self.engine.loss(prompts, pseudo_tokens, answers, targets).mean())
+            # The rest of the vocabulary matters only to the loss, and to answers of several tokens.
+            answers_only = labels is None and answers.depth == 1
+            token_log_probs = self.engine.score(prompts, pseudo_tokens, answers, answers_only)
+            log_probs, greedy = token_log_probs.sum(-1), answers.greedy(token_log_probs.detach())
+            answer_lengths = send(answers.real.sum(1), log_probs.device)  # type: ignore[assignment]
+
+        loss = None if labels is None else self._loss(log_probs / answer_lengths, labels)
+        if self.training and loss is not None:
+            return AffectOutput(loss=loss)
         present = {name: mask[:, 0] for name, mask in stream_masks.items()}
-        present["text"] = send([bool(prompt.text) for prompt in prompts], logits.device, bool)
-        return self._conclude(loss, self.task.read_answers(logits, greedy), present)
+        present["text"] = send([bool(prompt.text) for prompt in prompts], log_probs.device, bool)
+        return self._conclude(loss, self.task.read_answers(log_probs, greedy), present)
+
+    def _loss(self, log_probs: Tensor, labels: Tensor) -> Tensor:
+        """With late entry a score has few answers, so its target is shared between the two that are nearest."""
+        if self.config.enters_late:
+            return -(self.task.answer_weights(labels) * log_probs).sum(1).mean()
+        return F.nll_loss(log_probs, self.task.answer_indices(labels, self.training))
 
     @torch.no_grad()
     def generate(
@@ -271,9 +247,17 @@ class MVFAModel(AffectModel):
         labels: Tensor | None = None,
         **kwargs: Any,
     ) -> Tensor:
-        """The LLM's answer tokens for a batch, greedy by default and padded with -100, for `processor.batch_decode`.
+        """Have the LLM write its answer for each row, greedily by default. `forward` is much faster.
 
-        `kwargs` go to the backbone's `generate`. `forward` is much faster, and gives probabilities too.
+        Args:
+            kwargs: They go to the backbone's `generate`.
+
+        Returns:
+            (rows, tokens), padded with -100.
+
+        Example:
+            >>> processor.batch_decode(model.generate(**processor(rows)))
+            ['joy', 'anger']
         """
         if self.config.head != "llm":
             raise ValueError("This model answers with a linear head, so it cannot generate.")
@@ -284,6 +268,7 @@ class MVFAModel(AffectModel):
 
 @torch.no_grad()
 def _sample_embeddings(backbone: PreTrainedModel) -> Tensor:
+    """Return the embeddings of 64 tokens from all over the vocabulary."""
     embeddings = backbone.get_input_embeddings()
     ids = torch.arange(1, 65, device=backbone.device) * (embeddings.num_embeddings // 66)
     return embeddings(ids).float()

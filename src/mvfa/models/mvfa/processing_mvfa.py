@@ -2,13 +2,16 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
 from mvfa.backbone.answers import Answers
+from mvfa.backbone.loading import MAX_POSITIONS
 from mvfa.backbone.prompts import Block, Ids, Prompt
+from mvfa.models.mvfa.answer_tokens import one_token_answers
 from mvfa.models.mvfa.configuration_mvfa import MVFAConfig
 from mvfa.models.mvfa.dialogues import cut_into_blocks, dialogues_of, vary_dialogues
 from mvfa.models.mvfa.templates import parse_template
@@ -31,25 +34,31 @@ class MVFAProcessor(AffectProcessor):
         super().__init__(config, tokenizer)
         if self.tokenizer is None:
             raise ValueError("The config names no backbone, so the processor needs a tokenizer.")
-        template = parse_template(config.template or "", self.task, config.prompt_language)
-        self.answers = Answers([self._ids(answer) for answer in self.task.answers])
-        self._middle, self._end = self._ids(template.middle), self._ids(template.end)
-        self._text_first = template.text_first
-        head = _start_tokens(self.tokenizer) + self._ids(
-            template.head.rstrip("\n") if self._text_first else template.head
-        )
-        self._newline = self._ids("\n")
-        self._no_text = Prompt(Block(head, cue=self._middle), suffix=self._end)
-        if not self._text_first:
-            self._no_text = Prompt(Block(head), suffix=self._middle + self._end)
+        task = self.task
+        if config.enters_late:
+            # A config from `from_data` has such answers already. One made by hand may not have met a tokenizer.
+            task = replace(task, answers=tuple(one_token_answers(task.answers, self.tokenizer)))  # type: ignore[type-var]
+        self.answers = Answers([self._ids(answer) for answer in task.answers])
 
-        constant = len([*self._no_text.preamble, *self._no_text.suffix, *self._newline]) + self.answers.tokens.shape[1]
-        self._room = (config.backbone_positions or 2**20) - constant - config.num_virtual_tokens
+        template = parse_template(config.template or "", task.list_answers(config.prompt_language))
+        self._middle, self._end = self._ids(template.middle), self._ids(template.end)
+        self._text_first, self._newline = template.text_first, self._ids("\n")
+        start = _start_tokens(self.tokenizer)
+        if template.text_first:
+            # Each turn brings its own line break.
+            block = Block(start + self._ids(template.instruction.rstrip("\n")), cue=self._middle)
+            self._no_text = Prompt(block, suffix=self._end)
+        else:
+            self._no_text = Prompt(Block(start + self._ids(template.instruction)), suffix=self._middle + self._end)
+
+        positions = config.backbone_positions or min(self.tokenizer.model_max_length, MAX_POSITIONS)
+        constant = len([*self._no_text.prefix, *self._no_text.suffix, *self._newline]) + self.answers.depth
+        self._room = positions - constant - config.pseudo_token_shape[0]
         if self._room < 1:
-            raise ValueError(f"The instruction fills all {config.backbone_positions} positions of the backbone.")
+            raise ValueError(f"The instruction fills all {positions} positions of the backbone.")
 
     def _ids(self, text: str) -> Ids:
-        return tuple(self._tokenize([text], 2**20)[0][0])
+        return tuple(self._tokenize([text], MAX_POSITIONS)[0][0])
 
     def _line(self, turn: Turn | Utterance) -> str:
         speaker = " ".join(turn.speaker.split()) if self.config.use_speakers else ""
@@ -91,7 +100,7 @@ class MVFAProcessor(AffectProcessor):
         for start, first, stop in cut_into_blocks(
             list(map(len, turns)), min(self.config.context_tokens, self._room), self.config.context_overlap
         ):
-            block = Block(empty.head, tuple(turns[start:stop]), empty.cue)
+            block = Block(empty.instruction, tuple(turns[start:stop]), empty.cue)
             prompts += [Prompt(block, turn - start, self._end, texts[turn]) for turn in range(first, stop)]
         return prompts
 

@@ -14,6 +14,7 @@ class ALMTTokens(nn.Module):
     def __init__(self, config: MVFAConfig) -> None:
         super().__init__()
         width = config.hidden_size
+        n, llm_width = config.pseudo_token_shape
         shape = ALMTConfig(
             streams={name: {"width": width} for name in config.streams},
             hidden_size=width,
@@ -24,8 +25,8 @@ class ALMTTokens(nn.Module):
         )
         # Beside its own tokens, the text brings a line break and the cue, which is shorter than the template's bytes.
         self.almt = ALMTFusion(shape, width, config.max_text_tokens + len((config.template or "").encode()))
-        self.tokens = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, config.num_virtual_tokens * width))
-        self.projection = nn.Linear(width, config.backbone_hidden_size or 0)
+        self.tokens = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, n * width))
+        self.projection = nn.Linear(width, llm_width)
 
     def forward(self, text: Frames, streams: dict[str, Frames]) -> Tensor:
         tokens = self.tokens(self.almt(text, streams).fused)

@@ -16,16 +16,18 @@ class MSEFusion(nn.Module):
 
     def __init__(self, config: MVFAConfig) -> None:
         super().__init__()
-        width, llm_width = config.hidden_size, config.backbone_hidden_size or 0
+        width = config.hidden_size
+        n, llm_width = config.pseudo_token_shape
         self.text = TextViews(width, ["mean"])
-        nn.init.ones_(self.text.null)  # the text multiplies the streams
+        # The text multiplies the streams, so a missing text must start out as ones.
+        nn.init.ones_(self.text.null)
         sizes = [max(llm_width // divisor, 1) for divisor in (8, 32, 16)]
         self.scales = nn.ModuleList(
             nn.Sequential(nn.Linear(width, size), nn.GELU(), nn.Linear(size, width)) for size in sizes
         )
         self.mix = nn.Linear(len(sizes), 1)
         self.projection = nn.Linear(width, llm_width)
-        self.copies = nn.Linear(1, config.num_virtual_tokens)
+        self.copies = nn.Linear(1, n)
 
     def forward(self, text: Frames, streams: dict[str, Frames]) -> Tensor:
         guide = self.text(text)[:, 0]

@@ -71,7 +71,8 @@ class ENQF(nn.Module):
     def __init__(self, config: MVFAConfig) -> None:
         super().__init__()
         width, self.alpha = config.hidden_size, config.enhancement
-        self.queries = nn.Parameter(torch.randn(config.num_virtual_tokens, width) * 0.02)
+        n, _ = config.pseudo_token_shape
+        self.queries = nn.Parameter(torch.randn(n, width) * 0.02)
         self.layers = nn.ModuleList(
             nn.TransformerDecoderLayer(
                 width, config.num_attention_heads, config.intermediate_size, config.dropout, "gelu", batch_first=True
@@ -91,18 +92,22 @@ class LinearTokens(nn.Linear):
     """Stands in for ENQF: one linear map from the mean view to all n tokens."""
 
     def __init__(self, config: MVFAConfig) -> None:
-        super().__init__(config.hidden_size, config.num_virtual_tokens * config.hidden_size)
+        n, _ = config.pseudo_token_shape
+        super().__init__(config.hidden_size, n * config.hidden_size)
 
     def forward(self, fused: Tensor) -> Tensor:
         return super().forward(fused.mean(1)).unflatten(-1, (-1, self.in_features))
 
 
 class MultiViewFusion(nn.Module):
+    """MTF, ENQF and a projection to the LLM's width. See `register_fusion` for the shapes."""
+
     def __init__(self, config: MVFAConfig) -> None:
         super().__init__()
         self.mtf = MTF(config)
         self.enqf = ENQF(config) if config.use_enqf else LinearTokens(config)
-        self.projection = nn.Linear(config.hidden_size, config.backbone_hidden_size or 0)
+        _, llm_width = config.pseudo_token_shape
+        self.projection = nn.Linear(config.hidden_size, llm_width)
 
     def forward(self, text: Frames, streams: dict[str, Frames]) -> Tensor:
         return self.projection(self.enqf(self.mtf(text, streams)))
