@@ -74,8 +74,6 @@ class MVFAModel(AffectModel):
     @staticmethod
     def load_backbone(config: MVFAConfig, hub: dict[str, Any], **placement: Any) -> PreTrainedModel:
         """Load the LLM that a config names, with the Hub's options `hub`."""
-        # A misspelt fusion should not wait for the weights.
-        find_fusion(config.fusion)
         if not config.base_model_name_or_path:
             raise ValueError("The config names no backbone. Pass a loaded one as `backbone`.")
         if config.quantization:

@@ -14,6 +14,7 @@ from mvfa.backbone.prompts import Block, Ids, Prompt
 from mvfa.models.mvfa.answer_tokens import one_token_answers
 from mvfa.models.mvfa.configuration_mvfa import MVFAConfig
 from mvfa.models.mvfa.dialogues import cut_into_blocks, dialogues_of, vary_dialogues
+from mvfa.models.mvfa.fusions import find_fusion
 from mvfa.models.mvfa.templates import parse_template
 from mvfa.models.processing import AffectProcessor
 from mvfa.utterance import Turn, Utterance
@@ -34,6 +35,8 @@ class MVFAProcessor(AffectProcessor):
         super().__init__(config, tokenizer)
         if self.tokenizer is None:
             raise ValueError("The config names no backbone, so the processor needs a tokenizer.")
+        # A misspelt fusion is reported here, before any weights are loaded.
+        find_fusion(config.fusion)
         task = self.task
         if config.enters_late:
             # A config from `from_data` has such answers already. One made by hand may not have met a tokenizer.
