@@ -166,7 +166,7 @@ def test_cells_name_uploads_and_never_the_servers_files(tmp_path, cell, name):
 def test_a_column_that_is_not_used_is_named_and_labels_are_not_read(tmp_path):
     (tmp_path / "rows.csv").write_text("text,audio_pitch,label\nhello,1,A:S\n")
     [row], usage = table_rows(CONFIG, str(tmp_path / "rows.csv"), [])
-    assert row.label is None and any("audio_pitch" in line and "gnored" in line for line in usage)
+    assert row.label is None and any("not used" in line and "audio_pitch" in line for line in usage)
     assert str(tmp_path) not in " ".join(usage)
 
 
