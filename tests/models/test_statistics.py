@@ -23,7 +23,7 @@ def fitted(arrays, model=None):
 
 
 def test_statistics_come_from_all_frames_however_many_there_are(monkeypatch):
-    monkeypatch.setattr(streams, "CHUNK_VALUES", 4000)
+    monkeypatch.setattr(streams, "CHUNK_VALUES", 16_000)
     clips = np.random.default_rng(0).normal(size=(600, 20, 16))
     clips[:, 0] += 3  # A clip's first frame is unlike its others, as an encoder's is.
     standardizer = fitted(clips)[0].standardizers["audio"]

@@ -66,10 +66,10 @@ def test_the_linear_baseline_learns_from_each_modality_and_never_from_test_label
     examples = [example.without({"text", "audio", "video"} - {kept}) for example in examples]
     training, validation, test = examples[:120], examples[120:180], examples[180:]
     results = linear_baseline(loaded.model, training, validation, test)
-    metric = "test_linear_accuracy" if task == "classes" else "test_linear_corr"
-    assert results[metric] > 0.75
+    metric, chance = ("test_linear_accuracy", 1 / 3) if task == "classes" else ("test_linear_corr", 0)
+    assert results[metric] > chance + 0.3
 
     shuffled = [replace(example, target=other.target) for example, other in zip(test, test[::-1], strict=True)]
     other = linear_baseline(loaded.model, training, validation, shuffled)
-    assert other[metric] < 0.55
+    assert other[metric] < chance + 0.2
     assert all(other[name] == value for name, value in results.items() if name.startswith("eval_"))

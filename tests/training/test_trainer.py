@@ -140,7 +140,9 @@ def test_modality_dropout_hides_some_modalities_and_never_all(trainer_for):
 
 @pytest.mark.parametrize("task", ["classes", "scores"])
 def test_calibration_holds_on_rows_that_it_was_not_fitted_to(tmp_path, task):
-    rows = tiny.with_label_noise(tiny.make_rows(1600, task))
+    random, rows = np.random.default_rng(0), tiny.make_rows(1600, task)
+    for row in rows:  # A wide stream of noise lets the model learn its few rows by heart, and so be too sure.
+        row["audio"] = random.normal(size=(1, 60))
     training, validation, test = rows[:60], rows[60:600], rows[600:]
     config = mvfa.ALMTConfig.from_data(
         training, modalities=["audio", "video"], hidden_size=32, dropout=0, stream_noise=0
