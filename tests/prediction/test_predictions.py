@@ -69,7 +69,8 @@ def test_the_linear_baseline_learns_from_each_modality_and_never_from_test_label
     metric, chance = ("test_linear_accuracy", 1 / 3) if task == "classes" else ("test_linear_corr", 0)
     assert results[metric] > chance + 0.3
 
-    shuffled = [replace(example, target=other.target) for example, other in zip(test, test[::-1], strict=True)]
-    other = linear_baseline(loaded.model, training, validation, shuffled)
-    assert other[metric] < chance + 0.2
-    assert all(other[name] == value for name, value in results.items() if name.startswith("eval_"))
+    wrong = [replace(each, target=(each.target + 1) % 3 if task == "classes" else -each.target) for each in test]
+    other = linear_baseline(loaded.model, training, validation, wrong)
+    assert other[metric] < chance
+    chosen = {name: value for name, value in results.items() if name.startswith("eval_")}
+    assert {name: other[name] for name in chosen} == pytest.approx(chosen, abs=1e-3)

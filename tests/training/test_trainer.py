@@ -11,6 +11,7 @@ from safetensors.torch import load_file
 from transformers import TrainerCallback
 
 import mvfa
+from mvfa.training.sampling import Draw
 
 ROWS = tiny.make_rows(48)
 NO_CHANCE = {"dropout": 0, "text_dropout": 0, "stream_noise": 0}
@@ -134,7 +135,7 @@ def test_another_models_checkpoint_is_not_resumed(trainer_for):
 
 def test_modality_dropout_hides_some_modalities_and_never_all(trainer_for):
     rows = trainer_for({"modality_dropout": 0.5}).train_dataset
-    kept = [len(rows[epoch, index].modalities) for epoch in range(4) for index in range(32)]
+    kept = [len(rows[Draw(epoch, index)][0].modalities) for epoch in range(4) for index in range(32)]
     assert set(kept) == {1, 2, 3}
 
 
@@ -205,8 +206,20 @@ def test_a_fine_tuned_encoder_gets_batches_of_similar_length(backbone, tmp_path)
     assert np.mean([batch["attention_mask"].float().mean() for batch in batches]) > 0.8
 
 
-def test_two_processes_equal_one_and_predict_each_row_once(backbone, table, tmp_path):
-    settings = tiny.QUICK | NO_CHANCE | {"data": table(), "backbone": backbone(), "optim": "sgd", "learning_rate": 0.1}
+def test_two_processes_equal_one_and_predict_each_row_once(backbone, tmp_path):
+    # With 51 training rows, the last step leaves one process a short batch and the other none.
+    splits = ["train"] * 51 + ["validation"] * 17 + ["test"] * 13
+    rows = [row | {"split": split, "group": None} for row, split in zip(tiny.make_rows(81), splits, strict=True)]
+    settings = (
+        tiny.QUICK
+        | NO_CHANCE
+        | {
+            "data": tiny.write_rows(tmp_path / "rows.jsonl", rows),
+            "backbone": backbone(),
+            "optim": "sgd",
+            "learning_rate": 0.1,
+        }
+    )
     settings |= {"per_device_eval_batch_size": 5, "use_cpu": True, "logging_steps": 1}
     single = mvfa.train(output_dir=tmp_path / "one", per_device_train_batch_size=16, **settings)
     flags = [part for name, value in settings.items() for part in (f"--{name}", value)]

@@ -38,7 +38,6 @@ class Example:
         target: What the task makes of its label, or `None` without one.
         bundle: Rows with the same or close numbers are cheapest in the same batch.
         notes: What is irregular about it, for the `status` of its prediction.
-        position: Its place among the training rows, while it is trained on.
     """
 
     row: Utterance
@@ -47,7 +46,6 @@ class Example:
     target: Any
     bundle: int
     notes: tuple[str, ...]
-    position: int = 0
 
     @property
     def modalities(self) -> list[str]:

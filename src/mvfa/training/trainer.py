@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -27,7 +28,7 @@ from mvfa.prediction.predictions import Predictions
 from mvfa.processes import Processes
 from mvfa.training.arguments import MVFATrainingArguments
 from mvfa.training.callbacks import EarlyStopping, LossRecord, WeightAveraging
-from mvfa.training.sampling import RowSampler, TrainingRows
+from mvfa.training.sampling import Draw, RowSampler, TrainingRows
 
 # These keywords of the parent would be ignored, for these reasons.
 _REFUSED = {
@@ -98,13 +99,17 @@ class MVFATrainer(Trainer):
     def _encode_labelled(self, data: Any) -> list[Example]:
         return [example for example in self._encode(data) if example.target is not None]
 
-    def _collate(self, examples: Sequence[Example]) -> dict[str, Any]:
-        positions = torch.tensor([example.position for example in examples])
-        return {"row_indices": positions, **self.processor.collate(examples)}
+    def _collate(self, drawn: Sequence[tuple[Example, Draw]]) -> dict[str, Any]:
+        # A batch of nothing but fillers keeps one of them, since its process must still take part in the step.
+        counted = [(example, draw) for example, draw in drawn if draw.weight] or drawn[:1]
+        return {
+            "row_indices": torch.tensor([draw.row for _, draw in counted]),
+            "loss_weight": fmean(draw.weight for _, draw in drawn),
+            **self.processor.collate([example for example, _ in counted]),
+        }
 
     def _get_train_sampler(self, train_dataset: Any = None) -> RowSampler:
-        batch_size = self.args.train_batch_size * self.args.gradient_accumulation_steps * self.args.world_size
-        return RowSampler(self.examples, self.data_seed, self.model.training_lengths(self.examples), batch_size)
+        return RowSampler(self.examples, self.data_seed, self.model.training_lengths(self.examples), self.args)
 
     def prepare(self, others: Sequence[Example] = ()) -> None:
         """Have the model do its reusable work on the training and validation rows, and on any others."""
@@ -152,10 +157,12 @@ class MVFATrainer(Trainer):
 
     def compute_loss(self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, **_: Any) -> Any:
         inputs = dict(inputs)
+        weight = inputs.pop("loss_weight")
         offered = {"row_indices": inputs.pop("row_indices"), "epoch": self.state.epoch or 0.0}
         output = model(**inputs, **{name: value for name, value in offered.items() if name in self._forward_parameters})
-        self.losses.add(self.state.global_step + 1, offered["row_indices"], output.loss)
-        return (output.loss, output) if return_outputs else output.loss
+        loss = output.loss * weight
+        self.losses.add(self.state.global_step + 1, offered["row_indices"], loss)
+        return (loss, output) if return_outputs else loss
 
     def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
         if self.control.should_log or self.control.should_evaluate or self.control.should_save:
