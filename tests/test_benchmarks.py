@@ -1,12 +1,14 @@
 """The benchmarks run, and the reference recipe does the work that it is said to. No time is asserted."""
 
 import importlib
+import os
 import sys
 from pathlib import Path
 
 import pytest
 import tiny
 import torch
+from huggingface_hub import constants
 
 
 @pytest.fixture
@@ -19,7 +21,10 @@ def test_the_speed_benchmark_runs_on_random_weights_of_a_given_shape(
     benchmark_module, backbone, table, monkeypatch, capsys
 ):
     flags = ["--data", table(), "--backbone", backbone(), "--shape", backbone("qwen3"), "--rows=16", "--rounds=1"]
-    monkeypatch.setattr(sys, "argv", ["speed.py", *flags])
+    monkeypatch.setattr(sys, "argv", ["speed.py", *flags, "--encoder", backbone("bert")])
+    # The benchmark points the caches at a folder of its own, and these lines have that undone afterwards.
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", constants.HF_ASSETS_CACHE)
     benchmark_module("speed").main()
     assert capsys.readouterr().out.count("×") == 5
 

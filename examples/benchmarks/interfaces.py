@@ -7,44 +7,19 @@ The inputs are generated, so they are none that the defaults were tuned on.
 """
 
 import argparse
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import transformers
-from timing import print_table, seconds, set_up
+from timing import command, print_table, seconds, set_up, use_empty_caches
 
 import mvfa
 from mvfa.data.rows import to_utterances
 
-WORDS = [
-    "well",
-    "I",
-    "never",
-    "thought",
-    "that",
-    "you",
-    "would",
-    "come",
-    "back",
-    "here",
-    "after",
-    "all",
-    "we",
-    "said",
-    "and",
-    "did",
-    "so",
-    "what",
-    "now",
-    "my",
-    "friend",
-]
+SENTENCE = "well I never thought that you would come back here after all we said and did so what now my friend"
+WORDS = SENTENCE.split()
 LONG_STREAMS = {
     "CH-SIMS v2": {"audio": (925, 25), "video": (232, 177)},
     "CHERMA": {"audio": (543, 1024), "video": (16, 2048)},
@@ -81,15 +56,6 @@ def write_table(rows, path, names):
     return path
 
 
-def command(*arguments):
-    """The wall time and peak memory, in GB, of one `mvfa` command."""
-    start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "mvfa_cli", *map(str, arguments)], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, arguments
-    return time.perf_counter() - start, usage.ru_maxrss / 1e6
-
-
 def interfaces(models, count, folder):
     lines = []
     for name in models:
@@ -101,7 +67,8 @@ def interfaces(models, count, folder):
         table = write_table(rows, folder / "rows.csv", {stream: spec["names"] for stream, spec in streams.items()})
         one = np.median([seconds(pipe, row) for row in rows[:15]])
         api, piped = seconds(mvfa.predict, pipe.model, pipe.processor, rows), seconds(pipe, rows)
-        whole, _ = command("predict", "--model", name, "--data", table, "--output", folder / "out.csv")
+        output = folder / f"predictions-{len(lines)}.csv"
+        whole, _ = command("predict", "--model", name, "--data", table, "--output", output)
         lines.append(
             [Path(name).name, f"{one * 1000:.0f} ms", f"{count / api:.0f}", f"{count / piped:.0f}", f"{whole:.1f} s"]
         )
@@ -118,12 +85,12 @@ def shapes(backbone, folder):
         cases[f"{name}'s streams, averaged to 256 frames"] = make_rows(128, streams), {}
         cases[f"{name}'s streams, every frame"] = make_rows(128, streams), {"max_frames": 1024}
     cases["a dialogue of 2,000 turns"] = make_rows(2000, {"audio": (12, 64), "video": (1, 35)}, turns=2000), {}
-    lines, llm = [], True
+    lines, llm = [], None
     for name, (rows, settings) in cases.items():
-        config = mvfa.MVFAConfig.from_data(rows := to_utterances(rows), backbone, **settings)
+        rows = to_utterances(rows)
+        config = mvfa.MVFAConfig.from_data(rows, backbone, **settings)
+        llm = llm or mvfa.MVFAModel.load_backbone(config, {})
         model, processor = mvfa.MVFAModel(config, llm), mvfa.MVFAProcessor(config)
-        llm = model.backbone
-        model.engine.prefixes.clear()
         predicting = len(rows) / seconds(mvfa.predict, model, processor, rows)
         args = mvfa.MVFATrainingArguments(
             folder, num_train_epochs=2, per_device_train_batch_size=64, save_strategy="no", disable_tqdm=True
@@ -139,25 +106,17 @@ def growth(backbone, sizes, folder):
     small = transformers.AutoConfig.for_model(
         "llama", hidden_size=32, intermediate_size=64, num_hidden_layers=2, num_attention_heads=2
     )
-    tokenizer = transformers.AutoTokenizer.from_pretrained(backbone).train_new_from_iterator([" ".join(WORDS)], 400)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(backbone).train_new_from_iterator([SENTENCE], 400)
     small.vocab_size = len(tokenizer)
     transformers.AutoModelForCausalLM.from_config(small).save_pretrained(folder / "llm")
     tokenizer.save_pretrained(folder / "llm")
     lines = []
     for size in sizes:
         table = write_table(make_rows(size, {"audio": (1, 8)}), folder / f"{size}.csv", {"audio": list("abcdefgh")})
-        flags = [
-            "--backbone",
-            folder / "llm",
-            "--num_train_epochs",
-            1,
-            "--hidden_size",
-            32,
-            "--preamble_budget_gb",
-            0.1,
-        ]
+        flags = ["--backbone", folder / "llm", "--num_train_epochs", 1, "--hidden_size", 32]
         training = command("train", "--data", table, "--output_dir", folder / str(size), "--disable_tqdm", *flags)
-        predicting = command("predict", "--model", folder / str(size), "--data", table, "--output", folder / "out.csv")
+        output = folder / f"predictions-{size}.csv"
+        predicting = command("predict", "--model", folder / str(size), "--data", table, "--output", output)
         lines.append([f"{size:,}", *(f"{wall:.0f} s, {memory:.2f} GB" for wall, memory in (training, predicting))])
     print_table(["rows", "mvfa train, one epoch", "mvfa predict"], lines)
 
@@ -171,6 +130,7 @@ def main():
     args = parser.parse_args()
     set_up()
     with tempfile.TemporaryDirectory() as folder:
+        use_empty_caches(Path(folder))
         if args.models:
             interfaces(args.models, args.rows, Path(folder))
         if args.scaling:

@@ -13,7 +13,6 @@ from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
 
 import mvfa
 
-BATCH_SIZE = 8
 TEXT_TOKENS = 65
 # About 48 tokens with seven emotions, and 10 more for the tags.
 TEMPLATE = (
@@ -52,11 +51,12 @@ class Reference(nn.Module):
         inputs = torch.cat([inputs, self.llm.get_input_embeddings()(answer)], dim=1)
         return {"loss": self.llm(inputs_embeds=inputs, labels=targets, use_cache=False).loss}
 
-    def fit(self, rows, folder):
-        """One epoch through the stock Trainer."""
+    def fit(self, rows, attention, batch_size, folder):
+        """Train for one epoch through the stock Trainer, with one of the stock attentions, and return the rows/s."""
+        self.llm.set_attn_implementation(attention)
         args = TrainingArguments(
             folder,
-            per_device_train_batch_size=BATCH_SIZE,
+            per_device_train_batch_size=batch_size,
             num_train_epochs=1,
             save_strategy="no",
             remove_unused_columns=False,
@@ -64,10 +64,12 @@ class Reference(nn.Module):
             disable_tqdm=True,
         )
         examples = self.processor.encode(rows)
-        Trainer(self, args, data_collator=self.processor.collate, train_dataset=examples).train()
+        trainer = Trainer(self, args, data_collator=self.processor.collate, train_dataset=examples)
+        return trainer.train().metrics["train_samples_per_second"]
 
     @torch.no_grad()
-    def predict(self, rows, batch_size=BATCH_SIZE):
+    def predict(self, rows, attention, batch_size):
+        self.llm.set_attn_implementation(attention)
         self.train(False)
         for start in range(0, len(rows), batch_size):
             batch = send_to_device(self.processor(rows[start : start + batch_size]), self.llm.device)

@@ -20,6 +20,7 @@ from transformers.masking_utils import sdpa_mask
 from mvfa.backbone.transfer import send
 
 IMPLEMENTATION = "mvfa"
+PART_SLOTS = 48
 # These are the arguments by which a model asks for more than a masked softmax.
 UNSUPPORTED = {"softcap": "capped attention scores", "s_aux": "attention sinks", "position_bias": "position biases"}
 
@@ -126,11 +127,25 @@ class Plan:
         return keys[layer - self.layers.start].to(key.device), values[layer - self.layers.start].to(key.device)
 
 
+def _weights(queries: Tensor, keys: Tensor, mask: Tensor, scaling: float) -> Tensor:
+    """Return attention weights in float32, since 16 bits would put a large score's weight off by several percent.
+
+    Args:
+        queries: (groups × key heads, slots × stacked heads, size).
+        keys: (groups × key heads, length, size).
+        mask: (groups, 1, slots, 1, length), which is added to the scores.
+    """
+    scores = torch.bmm(queries.float(), keys.float().mT)
+    groups, _, slots, _, length = mask.shape
+    by_slot = scores.view(groups, len(keys) // groups, slots, -1, length)
+    torch.add(mask, by_slot, alpha=scaling, out=by_slot)
+    return scores.softmax(-1)
+
+
 class _GroupedAttention(torch.autograd.Function):
     """Attention by plain matrix products, which beat the fused CPU kernel at these sizes.
 
-    The query heads that share a key head are stacked, so keys are never repeated. No gradient is computed for the
-    past. Scores and their softmax are in float32, since 16 bits would put a large score off by several percent.
+    The query heads that share a key head are stacked, so keys are never repeated. No gradient is computed for the past.
     """
 
     @staticmethod
@@ -150,14 +165,22 @@ class _GroupedAttention(torch.autograd.Function):
             return rows.view(1, len(pack) // heads, -1, states.shape[-1])
 
         keys[:, -slots:], values[:, -slots:] = to_groups(key), to_groups(value)
-        queries = to_groups(query)
-        scores = torch.bmm(queries.float(), keys.float().mT)
-        by_slot = scores.view(len(plan.groups), heads, slots, -1, plan.length)
-        torch.add(plan.mask.to(query.device), by_slot, alpha=scaling, out=by_slot)
-        weights = scores.softmax(-1).to(values.dtype)
-        ctx.save_for_backward(queries, weights)
-        ctx.context = keys, values, slots, scaling, to_groups, to_tokens
-        return to_tokens(torch.bmm(weights, values))
+        queries, mask = to_groups(query), plan.mask.to(query.device)
+        if any(ctx.needs_input_grad) or not query.is_cpu:
+            weights = _weights(queries, keys, mask, scaling).to(values.dtype)
+            ctx.save_for_backward(queries, weights)
+            ctx.context = keys, values, slots, scaling, to_groups, to_tokens
+            return to_tokens(torch.bmm(weights, values))
+
+        # No token sees a later one. So a long group is taken in parts, each with the keys up to its own end.
+        stacked, exact_keys, outputs = queries.shape[1] // slots, keys.float(), []
+        for start in range(0, slots, PART_SLOTS):
+            stop = min(start + PART_SLOTS, slots)
+            length = plan.length - slots + stop
+            part = queries[:, start * stacked : stop * stacked]
+            weights = _weights(part, exact_keys[:, :length], mask[:, :, start:stop, :, :length], scaling)
+            outputs.append(torch.bmm(weights.to(values.dtype), values[:, :length]))
+        return to_tokens(torch.cat(outputs, dim=1))
 
     @staticmethod
     def backward(ctx: Any, output_grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]

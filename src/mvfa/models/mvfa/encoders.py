@@ -1,6 +1,7 @@
 """MVFA's encoders, which bring the text and each stream to the adapter's width."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -77,7 +78,7 @@ class MVFATextEncoder(nn.Module):
         super().__init__()
         _, llm_width = config.pseudo_token_shape
         self.width = llm_width * max(len(config.state_layers), 1)
-        self.scale = config.text_scale
+        self.scale, self.rounds_in_training = config.text_scale, config.enters_late
         self.standardizer = Standardizer(self.width, config.clip_deviations)
         self.dropout = Dropout(config.text_dropout)
         self.projection = nn.Linear(self.width, config.hidden_size)
@@ -103,7 +104,10 @@ class MVFATextEncoder(nn.Module):
         """
         device = self.projection.weight.device
         tokens = tokens.to(device)
-        projected = self.projection(self._prepared(tokens, self.standardizer))
+        # This is the adapter's one large product. In training it is as precise as the features themselves are.
+        is_rounded = self.rounds_in_training and self.training and tokens.dtype == torch.bfloat16
+        with torch.autocast(device.type, torch.bfloat16) if is_rounded else nullcontext():
+            projected = self.projection(self._prepared(tokens, self.standardizer)).float()
         if self.cue_standardizer is not None and self.cue_projection is not None:
             counts = lengths[lengths > 0]
             last_tokens = tokens[send(counts.cumsum() - 1, device)]

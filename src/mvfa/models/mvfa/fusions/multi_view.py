@@ -20,16 +20,16 @@ class TextViews(nn.Module):
             self.scorer = nn.Linear(width, 1, bias=False)
 
     def forward(self, text: Frames) -> Tensor:
-        padding = text.padding[..., None]
-        values = text.values.masked_fill(~text.mask[..., None], 0)
-        poolings = {
-            "max": lambda: values.masked_fill(padding, -torch.inf).max(1).values,
-            "mean": text.mean,
-            "attention": lambda: (self.scorer(values).masked_fill(padding, -torch.inf).softmax(1) * values).sum(1),
-        }
-        return torch.stack([poolings[view]() for view in self.views], dim=1).where(
-            text.present[:, None, None], self.null
-        )
+        pooled = torch.stack([self._pool(text, view) for view in self.views], dim=1)
+        return pooled.where(text.present[:, None, None], self.null)
+
+    def _pool(self, text: Frames, view: str) -> Tensor:
+        blocked = torch.zeros_like(text.values[..., :1]).masked_fill_(text.padding[..., None], -torch.inf)
+        if view == "max":
+            return (text.values + blocked).max(1).values
+        # The mean is attention with equal scores.
+        scores = blocked + self.scorer(text.values) if view == "attention" else blocked
+        return torch.bmm(scores.mT.softmax(-1), text.values)[:, 0]
 
 
 class GatedStream(nn.Module):
