@@ -109,7 +109,7 @@ def file_to_label(paths: list[str], extractor: Extractor) -> None:
 
     def label(paths: list[str]) -> None:
         for row in (row for row in rows if row.id in paths):
-            model.engine.preambles.clear()
+            model.engine.prefixes.clear()
             mvfa.predict(model, processor, extractor([row], ["audio", "video"]))
 
     print(f"file to label: {speed(paths, label):.1f}× real time")

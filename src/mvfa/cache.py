@@ -7,6 +7,7 @@ folders whose names start with that key. Nothing with another name is ever count
 import os
 import re
 import shutil
+import stat
 import uuid
 import weakref
 from collections import defaultdict
@@ -115,17 +116,18 @@ class Cache:
         entries: dict[str, _Entry] = defaultdict(_Entry)
         for path in self.folder.glob("[0-9a-f][0-9a-f]/*" if self.fans_out else "*"):
             key = _KEY.match(path.name)
-            if key is None or path.is_symlink():
+            if key is None:
                 continue
             # Another process may rename or remove an entry during the count.
             with suppress(FileNotFoundError):
-                files = [file for file in path.rglob("*") if file.is_file()] if path.is_dir() else [path]
-                size = sum(file.lstat().st_size for file in files)
-                last_used = path.stat().st_mtime
+                status = path.lstat()
+                if stat.S_ISLNK(status.st_mode):
+                    continue
+                size = _folder_size(path) if stat.S_ISDIR(status.st_mode) else status.st_size
                 entry = entries[key[0]]
                 entry.paths.append(path)
                 entry.size += size
-                entry.last_used = max(entry.last_used, last_used)
+                entry.last_used = max(entry.last_used, status.st_mtime)
         return entries
 
 
@@ -149,6 +151,7 @@ class Lease:
         self.cache = cache
         self.folder = cache.folder if folder is None else Path(folder).absolute()
         self._is_capped = self.folder == cache.folder
+        self._keys: set[str] = set()
         self._record: Path | None = None
         self._end: Callable[[], object] = lambda: None
         self.folder.mkdir(mode=_OWNER_ONLY, parents=True, exist_ok=True)
@@ -182,8 +185,11 @@ class Lease:
         keys = list(keys)
         paths = [self._place(key, suffix) for key in keys]
         if self._record is not None:
-            with _lock(self.folder), self._record.open("a", encoding="ascii") as record:
-                record.writelines(f"{key}\n" for key in keys)
+            new_keys = set(keys) - self._keys
+            if new_keys:
+                with _lock(self.folder), self._record.open("a", encoding="ascii") as record:
+                    record.writelines(f"{key}\n" for key in new_keys)
+                self._keys |= new_keys
             for path in paths:
                 with suppress(FileNotFoundError):
                     os.utime(path)
@@ -258,6 +264,10 @@ def _held_keys(folder: Path) -> set[str]:
         else:
             _end_lease(record, alive, os.getpid())
     return held
+
+
+def _folder_size(folder: Path) -> int:
+    return sum(file.lstat().st_size for file in folder.rglob("*") if file.is_file())
 
 
 def _remove(entry: _Entry) -> None:

@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,6 @@ from huggingface_hub import constants
 from media.samples import RATE, babble, scene, tone, write
 from transformers import PreTrainedModel, WhisperFeatureExtractor, WhisperModel
 
-from mvfa.cache import FEATURES
 from mvfa.media import extraction, results
 from mvfa.media.decoding import Clip
 from mvfa.media.encoders import AudioEncoder, Transcriber, feature_dtype
@@ -186,9 +186,19 @@ def test_features_that_the_first_release_cached_are_found(extractor, encoders, t
 def test_extraction_keeps_the_cache_within_its_cap(encoders, sounds, tmp_path, monkeypatch, encoded):
     monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "assets"))
     monkeypatch.setenv("MVFA_CACHE_GB", "0")
-    extractor = extraction.Extractor(FeatureRecipe(audio_encoder=str(encoders / "whisper")))
-    assert all(each.streams for each in extractor(sounds[:3], ["audio"]) + extractor(sounds[3:], ["audio"]))
-    assert FEATURES.usage().entries == 2
+    recipe = FeatureRecipe(audio_encoder=str(encoders / "whisper"))
+    for job, computed in ((sounds[:3], 3), (sounds[:3], 0), (sounds[3:], 2), (sounds, 3)):
+        encoded.clear()
+        assert all(each.streams for each in extraction.Extractor(recipe)(job, ["audio"]))
+        assert len(encoded) == computed
+
+
+def test_threads_share_an_extractor(extractor, sounds):
+    expected, shared = extractor()(sounds, ["audio"]), extractor()
+    with ThreadPoolExecutor(len(sounds)) as pool:
+        results = list(pool.map(lambda each: shared([each], ["audio"])[0], sounds))
+    for ours, alone in zip(results, expected, strict=True):
+        np.testing.assert_allclose(ours.streams["audio"], alone.streams["audio"], atol=1e-4)
 
 
 def test_many_features_are_views_of_one_mapped_file(tmp_path, monkeypatch):

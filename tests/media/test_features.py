@@ -1,3 +1,4 @@
+import pickle
 import sys
 
 import numpy as np
@@ -6,6 +7,7 @@ from media.samples import RATE, babble, tone, write
 
 from mvfa.media.features import StoredFeatures, extract_for_training
 from mvfa.media.recordings import read_recordings
+from mvfa.media.speech import SpeechDetector
 from mvfa.utterance import Utterance
 
 
@@ -54,6 +56,20 @@ def test_a_model_whose_clips_were_not_checked_keeps_the_audio_and_says_so(clips,
     _, stored = train_on(rows_of(clips, "speech"), encoders)
     del stored["speech_only"]
     assert predict_on(clips, stored) == [HEARD, HEARD, (True, ("no speech",)), (True, ("no speech",))]
+
+
+def test_it_can_be_sent_to_a_worker_after_use(clips, encoders):
+    features = StoredFeatures(train_on(rows_of(clips, "speech"), encoders)[1])
+    rows = rows_of(clips, "hum")
+    expected = outcomes(features(rows, ["audio"], uses_text=False))
+    assert outcomes(pickle.loads(pickle.dumps(features))(rows, ["audio"], uses_text=False)) == expected
+
+
+def test_a_high_voice_is_speech():
+    voice = babble(6)
+    high = np.interp(np.arange(0, len(voice), 3.5), np.arange(len(voice)), voice)
+    detector = SpeechDetector()
+    assert detector.probabilities([high]).max() < 0.35 and detector.has_speech(high)
 
 
 def test_features_need_no_speech_detector(clips, encoders, monkeypatch, tmp_path):

@@ -59,8 +59,9 @@ def push_folder(
         if _has_local_backbone(config, backbone):
             new_backbone = _find_backbone(api, backbone) if backbone else None
             settings["base_model_name_or_path"], settings["base_model_revision"] = new_backbone or (None, None)
-        files[CONFIG_NAME] = (json.dumps(settings, indent=2, ensure_ascii=False) + "\n").encode()
-        card = _card_of(folder, files[CONFIG_NAME])
+        config_json = (json.dumps(settings, indent=2, ensure_ascii=False) + "\n").encode()
+        files[CONFIG_NAME] = config_json
+        card = _card_of(folder, config_json)
 
     with _explained(repo_id):
         repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id

@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from tqdm.auto import tqdm
 
 from mvfa.cache import FEATURES, Lease
 from mvfa.digests import file_digest, value_digest
+from mvfa.hardware import default_device
 from mvfa.media.decoding import Clip, MediaError, check_file
 from mvfa.media.lengths import Length
 from mvfa.media.recipe import MODALITIES, FeatureRecipe
@@ -44,7 +46,7 @@ class Extractor:
     Args:
         recipe: The encoders and their settings.
         cache_dir: Where results are kept, with no cap on their size. By default they go to mvfa's feature cache.
-        device: Where the encoders run. By default a CUDA GPU if there is one.
+        device: Where the encoders run. By default this process's GPU if there is one.
         processes: Those that share the clips. Each must be given the same rows, and gets all the results.
 
     Example:
@@ -62,9 +64,12 @@ class Extractor:
     ) -> None:
         self.recipe = recipe
         self.cache_dir = cache_dir or None
-        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self.device = default_device() if device is None else torch.device(device)
         self.processes = processes
         self._stages: dict[str, Stage] = {}
+        # The encoders and the speech detector keep state while they run, so threads take turns.
+        self._lock = Lock()
+        self._has_added = False
         self._last_trim = -math.inf
 
     def __call__(self, rows: Sequence[Utterance], modalities: Collection[str]) -> list[Utterance]:
@@ -79,12 +84,14 @@ class Extractor:
 
         requests = {name: _requests(rows, name) for name in MODALITIES if name in modalities}
         paths = [request.path for by_row in requests.values() for request in by_row.values()]
-        lengths = self._lengths(paths)
         found: list[dict[str, Result]] = [{} for _ in rows]
-        for modality, by_row in requests.items():
-            results = self._results_within(lengths, modality, list(by_row.values()))
-            for index, request in by_row.items():
-                found[index][modality] = results[request]
+        with self._lock, FEATURES.lease(self.cache_dir) as lease:
+            lengths = self._lengths(paths, lease)
+            for modality, by_row in requests.items():
+                results = self._results_within(lengths, modality, list(by_row.values()), lease)
+                for index, request in by_row.items():
+                    found[index][modality] = results[request]
+            self._trim(lease)
 
         extracted = [_filled(row, results) if row.media else row for row, results in zip(rows, found, strict=True)]
         _check_any_usable(extracted, found)
@@ -93,7 +100,8 @@ class Extractor:
     def has_speech(self, rows: Sequence[Utterance]) -> list[bool | None]:
         """Return for each row whether its clip holds speech, or `None` if its audio would not come from a clip."""
         requests = _requests(rows, "audio")
-        results = self._results("speech", list(requests.values()))
+        with self._lock, FEATURES.lease(self.cache_dir) as lease:
+            results = self._results("speech", list(requests.values()), lease)
         answers: list[bool | None] = [None] * len(rows)
         for index, request in requests.items():
             value = results[request].value
@@ -101,9 +109,15 @@ class Extractor:
                 answers[index] = bool(value[0])
         return answers
 
-    def _lengths(self, paths: Sequence[str]) -> dict[str, Length]:
+    def _trim(self, lease: Lease) -> None:
+        if self._has_added and time.monotonic() - self._last_trim > _SECONDS_BETWEEN_TRIMS:
+            lease.trim()
+            self._has_added = False
+            self._last_trim = time.monotonic()
+
+    def _lengths(self, paths: Sequence[str], lease: Lease) -> dict[str, Length]:
         """Return the length of each file that can be opened."""
-        results = self._results("length", [_Request(path) for path in paths])
+        results = self._results("length", [_Request(path) for path in paths], lease)
         return {
             request.path: Length(*result.value.tolist())
             for request, result in results.items()
@@ -111,11 +125,11 @@ class Extractor:
         }
 
     def _results_within(
-        self, lengths: Mapping[str, Length], name: str, requests: Sequence[_Request]
+        self, lengths: Mapping[str, Length], name: str, requests: Sequence[_Request], lease: Lease
     ) -> dict[_Request, Result]:
         """Return a stage's results, with a note on each clip that reaches past the end of its file."""
         held = [each for each in requests if each.path not in lengths or lengths[each.path].holds(each.start)]
-        results = self._results(name, held)
+        results = self._results(name, held, lease)
         for request in dict.fromkeys(requests):
             if request.path in lengths:
                 result = results.get(request, Result(None))
@@ -123,7 +137,7 @@ class Extractor:
                 results[request] = replace(result, notes=(*notes, *result.notes))
         return results
 
-    def _results(self, name: str, requests: Sequence[_Request]) -> dict[_Request, Result]:
+    def _results(self, name: str, requests: Sequence[_Request], lease: Lease) -> dict[_Request, Result]:
         """Return a stage's result for each request, from the cache where it has one."""
         if not requests:
             return {}
@@ -131,15 +145,14 @@ class Extractor:
             self._stages[name] = STAGES[name](self.recipe, self.device)
         stage = self._stages[name]
         requests = list(dict.fromkeys(requests))
-        with FEATURES.lease(self.cache_dir) as lease:
-            if self.processes.count > 1:
-                # The processes exchange their results through the cache. Any that do not share a disk make their own.
-                for _ in self._cached_or_computed(stage, self.processes.share(requests), lease):
-                    pass
-                self.processes.wait()
-            results = collect(self._cached_or_computed(stage, requests, lease), lease.folder)
-            # No lease may end while another process has yet to read what it holds.
+        if self.processes.count > 1:
+            # The processes exchange their results through the cache. Any that do not share a disk make their own.
+            for _ in self._cached_or_computed(stage, self.processes.share(requests), lease):
+                pass
             self.processes.wait()
+        results = collect(self._cached_or_computed(stage, requests, lease), lease.folder)
+        # No lease may end while another process has yet to read what it holds.
+        self.processes.wait()
         return results
 
     def _cached_or_computed(
@@ -167,10 +180,8 @@ class Extractor:
             if not isinstance(result, _Unreadable):
                 with lease.writing(keys[request], SUFFIX) as path:
                     write_result(result, path)
+                self._has_added = True
             yield request, result
-        if missing and (len(missing) > 1 or time.monotonic() - self._last_trim > _SECONDS_BETWEEN_TRIMS):
-            lease.trim()
-            self._last_trim = time.monotonic()
 
     def _compute(self, stage: Stage, requests: Sequence[_Request]) -> Iterator[tuple[_Request, Result]]:
         # Given `None`, tqdm shows its bar only on a terminal.

@@ -96,6 +96,10 @@ class StoredFeatures:
         extracted = self._extractor()(rows, wanted)
         return self._check_speech(rows, extracted) if "audio" in wanted else extracted
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy, such as a data loader's worker gets, loads its own encoders if it needs them."""
+        return vars(self) | {"_extractors": {}}
+
     def _extractor(self) -> "Extractor":
         from mvfa.media.extraction import Extractor
 

@@ -24,6 +24,7 @@ _LONGEST_TURN = 625  # 20 s
 _SHORTEST_PART = _LONGEST_TURN // 4
 
 _PEAK = 0.5
+_SLOWER = 2 / 3
 
 
 def can_detect_speech() -> bool:
@@ -53,7 +54,14 @@ class SpeechDetector:
         # The detector misses quiet speech, so every clip is brought to the same level.
         centred = sound - sound.mean()
         levelled = centred * (_PEAK / np.abs(centred).max())
-        voiced = (probability for probability in self._judge([levelled]) if probability > _VOICED)
+        if self._is_voiced(levelled):
+            return True
+        # It also misses high, shouting voices, which it knows again when they are played slower and so lower.
+        times = np.arange(0, len(levelled), _SLOWER)
+        return self._is_voiced(np.interp(times, np.arange(len(levelled)), levelled))
+
+    def _is_voiced(self, sound: np.ndarray) -> bool:
+        voiced = (probability for probability in self._judge([sound]) if probability > _VOICED)
         return len(list(islice(voiced, _FEWEST_VOICED_IN_CLIP))) == _FEWEST_VOICED_IN_CLIP
 
     def _judge(self, blocks: Iterable[np.ndarray]) -> Iterator[float]:

@@ -111,7 +111,7 @@ class SpeechStage(Stage):
     """Whether a clip holds speech, as an array of one truth value."""
 
     title = "Listening for speech"
-    settings = "speech, version 1"
+    settings = "speech, version 2"
 
     def read(self, clip: Clip, part: int | None) -> np.ndarray:
         return np.array([self._detector.has_speech(clip.sound(part))])
