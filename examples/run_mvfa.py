@@ -5,16 +5,15 @@
 To change more than the settings, build the Trainer yourself as docs/api.md shows.
 """
 
-import logging
 import sys
 
 import mvfa
+from mvfa_cli import show_log
 from mvfa_cli.parsing import parse_training_flags
 
 
 def main() -> None:
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("mvfa").setLevel(logging.INFO)
+    show_log()
     try:
         settings = parse_training_flags(sys.argv[1:])
         mvfa.train(**settings)

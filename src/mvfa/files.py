@@ -1,7 +1,6 @@
 """Writing files so that they appear whole or not at all."""
 
 import errno
-import hashlib
 import json
 import os
 import shutil
@@ -53,12 +52,6 @@ def nearest_existing(path: str | os.PathLike[str]) -> Path:
     """Return the path itself if it exists, and otherwise the closest folder above it that does."""
     absolute = Path(path).absolute()
     return next(each for each in (absolute, *absolute.parents) if each.exists())
-
-
-def file_digest(path: str | os.PathLike[str]) -> str:
-    """Return the SHA-256 of a file's content."""
-    with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

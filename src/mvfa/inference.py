@@ -4,160 +4,241 @@ import hashlib
 import os
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import torch
+from huggingface_hub import try_to_load_from_cache
+from transformers.utils import CONFIG_NAME
 
+from mvfa.data.options import fold
 from mvfa.data.writing import check_table_path, write_table
 from mvfa.hub.checkpoint import read_config
-from mvfa.media.suffixes import SUBTITLE_SUFFIXES, is_recording
+from mvfa.media.suffixes import SUBTITLE_SUFFIXES
 from mvfa.models.modeling import AffectModel
 from mvfa.models.processing import Example
 from mvfa.models.registry import MODEL_TYPES
-from mvfa.prediction.predictions import BATCH_SIZE, Predictions, predict_examples
-from mvfa.utterance import Utterance, fingerprint, source_fingerprint
+from mvfa.outputs import Outputs
+from mvfa.pinning import is_local, pin
+from mvfa.placement import single_device
+from mvfa.prediction.loop import BATCH_SIZE, predict_examples
+from mvfa.prediction.predictions import Predictions
+from mvfa.processes import ALONE, Processes
+from mvfa.reading import read_data
+from mvfa.run_files.record import RunRecord
+from mvfa.run_files.selection import rows_of_split
+from mvfa.utterance import Utterance, fingerprint
 
+if TYPE_CHECKING:
+    from mvfa.data.loading import Data
 
-def read_rows(data: str | os.PathLike[str], subtitles: str | None = None, **reading: Any) -> list[Utterance]:
-    """The rows of a table, in its order, or the turns of a recording or of a folder of clips."""
-    if is_recording(data):
-        from mvfa.media.recordings import read_recordings
-
-        return read_recordings(data, subtitles)
-    if subtitles:
-        raise ValueError(f"Subtitles go with a media file, and {data} is not one.")
-    from mvfa.data.loading import load_utterances
-
-    return load_utterances(data, **reading)
-
-
-def turn_columns(rows: Sequence[Utterance]) -> pd.DataFrame:
-    """When each row was said, by whom, and its words."""
-    return pd.DataFrame({name: [getattr(row, name) for row in rows] for name in ("start", "end", "speaker", "text")})
-
-
-def timeline(predictions: Predictions, review: float | None = None) -> pd.DataFrame:
-    """The prediction table, with each turn's times, speaker and text after its id."""
-    table = predictions.table(review)
-    return pd.concat(
-        [table[["id"]], turn_columns([each.row for each in predictions.examples]), table.iloc[:, 1:]], axis=1
-    )
+PathLike = str | os.PathLike[str]
 
 
 class Predictor:
     """A saved model and its processor. The weights are loaded only once the rows have been found good.
 
     Args:
+        model: A trained model's folder or Hub id.
+        backbone: The folder or Hub id of its frozen LLM, if that is no longer where the model's config says.
+        processes: Those that all make the same calls, and share the work. Only the main one writes.
         placement: `dtype` and `device_map`, as for `from_pretrained`.
+
+    Example:
+        >>> Predictor("runs/sample").predict_file("new.csv", "predictions.xlsx", review=0.2)
     """
 
-    def __init__(self, model: str | os.PathLike[str], **placement: Any) -> None:
-        self.name, self.placement = str(model), placement
-        self.classes = MODEL_TYPES[read_config(self.name, {})["model_type"]]
+    def __init__(
+        self, model: PathLike, backbone: PathLike | None = None, processes: Processes = ALONE, **placement: Any
+    ) -> None:
+        self.name = str(model)
+        self.processes = processes
+        self.placement = placement
+        model_type = read_config(self.name, {})["model_type"]
+        if model_type not in MODEL_TYPES:
+            raise ValueError(f"{self.name} is of type {model_type!r}. Import the code that registers it.")
+        self.classes = MODEL_TYPES[model_type]
         self.processor = self.classes.processor.from_pretrained(self.name)
+        self.processor.features.device = single_device(placement.get("device_map"))
+        self.processor.features.processes = processes
+        self._moved = self._locate_backbone(backbone)
+
+    def _locate_backbone(self, backbone: PathLike | None) -> dict[str, str | None]:
+        """Return the config fields that point to a backbone which has moved."""
+        config = self.processor.config
+        stored = None if config.stores_backbone else config.base_model_name_or_path
+        if backbone is not None:
+            if config.stores_backbone:
+                raise ValueError(f"{self.name} holds all of its weights, so --backbone has no use. Leave it out.")
+            name, revision = pin(str(backbone), config.base_model_revision if str(backbone) == stored else None)
+            return {"base_model_name_or_path": name, "base_model_revision": revision}
+        if stored and is_local(stored, config.base_model_revision) and not Path(stored).is_dir():
+            raise ValueError(
+                f"The backbone of {self.name} was the folder {stored}, which is not there. "
+                "Give its new place, or its Hub id, as --backbone."
+            )
+        return {}
 
     @cached_property
     def model(self) -> AffectModel:
-        placement = {"device_map": "cuda"} | self.placement if torch.cuda.is_available() else self.placement
-        return self.classes.model.from_pretrained(self.name, **placement)
+        """The model, on a GPU if there is one and no `device_map` was given."""
+        default = {"device_map": "cuda"} if torch.cuda.is_available() else {}
+        return self.classes.model.from_pretrained(self.name, **default | self.placement | self._moved)
 
-    def read(self, data: str | os.PathLike[str], split: str | None = None, **reading: Any) -> list[Example]:
-        """Encode a table, a recording or a folder of clips, without its labels.
+    def open(self, data: PathLike, labels: bool = False, **reading: Any) -> "Data":
+        """Read a table, a recording or a folder of clips, under the column names that the model was trained with.
 
         Args:
-            split: Only this split's rows, carved as in training if the data lacks it.
-            reading: `subtitles`, or the options of `load_dataset`.
+            labels: Whether to read the labels too.
+            reading: `subtitles`, or fields of `ReadOptions`. `modalities` may leave out some of the model's.
         """
-        rows = read_rows(data, modalities=self.processor.config.modalities, **reading)
-        return self._encode(_of_split(rows, split, data) if split else rows, data, labels=False)
+        known = self.processor.config.modalities or []
+        modalities = [fold(name) for name in reading.pop("modalities", None) or known]
+        for name in modalities:
+            if name not in known:
+                raise ValueError(f"--modalities names {name}, but this model knows only {', '.join(known)}.")
+        record = RunRecord.read(self.name)
+        options = {"modalities": modalities, "stored_columns": record.columns if record else None, **reading}
+        return self.processes.main_first(lambda: read_data(data, labels=labels, **options))
 
-    def read_held_out(
-        self, data: str | os.PathLike[str], split: str | None = None, **reading: Any
-    ) -> tuple[list[Example], str]:
-        """Encode the labelled rows to evaluate on, and say which they are.
-
-        By default they are the test rows. Data without splits is taken whole, unless the model was trained on it.
-        """
-        rows = read_rows(data, modalities=self.processor.config.modalities, **reading)
-        names = {row.split for row in rows}
-        if split is None and len(names) > 1:
-            split = "test" if "test" in names else "validation"
-        elif split is None and self.processor.config.source_fingerprint == source_fingerprint(rows):
-            split = "test" if names == {""} else "validation"
-        rows = _of_split(rows, split, data) if split else rows
-        if all(row.label is None for row in rows):
-            raise ValueError(f"{data}: no row has a value in the column 'label', so there is nothing to score.")
-        return self._encode(rows, data, labels=True), f"{(split or 'all').capitalize()} rows"
-
-    def _encode(self, rows: list[Utterance], data: object, labels: bool) -> list[Example]:
-        examples = self.processor.encode(rows, labels=labels)
+    def encode(self, data: "Data", rows: Sequence[Utterance]) -> list[Example]:
+        """Encode some of the rows of `data`, with only the modalities and the labels that were read."""
+        examples = self.processor.encode(rows, labels=data.options.labels)
+        modalities = data.options.modalities or ()
+        left_out = [name for name in self.processor.config.modalities or () if name not in modalities]
+        if left_out:
+            examples = [_without(example, left_out) for example in examples]
         if not any(example.modalities for example in examples):
-            modalities = ", ".join(self.processor.config.modalities or ())
             causes = f" ({'; '.join(examples[0].notes)})" if examples else ""
-            raise ValueError(f"No row of {data} has anything that the model uses: {modalities}{causes}.")
+            raise ValueError(
+                f"No row of {data.name} has anything that the model uses: {', '.join(modalities)}{causes}."
+            )
         return examples
 
+    def read(self, data: PathLike, split: str | None = None, **reading: Any) -> list[Example]:
+        """Read and encode a table, a recording or a folder of clips, without its labels.
+
+        Args:
+            split: Only the rows that the table assigns to this split, or else that the model's run did.
+            reading: As for `open`.
+        """
+        return self.encode_split(self.open(data, **reading), split)
+
+    def encode_split(self, data: "Data", split: str | None) -> list[Example]:
+        """Encode the rows of one split of `data`, or all of them."""
+        return self.encode(data, rows_of_split(data.rows, split, self.name, data.name) if split else data.rows)
+
     def predict(self, examples: Sequence[Example], batch_size: int = BATCH_SIZE) -> Predictions:
-        return predict_examples(self.model, self.processor, examples, batch_size)
+        """Predict encoded rows."""
+        return predict_examples(self.model, self.processor, examples, batch_size, processes=self.processes)
+
+    def outputs(self, data: "Data", overwrite: bool = False) -> Outputs:
+        """Return the guard for the outputs of a command that applies this model to `data`."""
+        config = self.processor.config
+        backbone = self._moved.get("base_model_name_or_path") or config.base_model_name_or_path
+        revision = self._moved.get("base_model_revision", config.base_model_revision)
+        folders = [_folder_of(self.name, None), _folder_of(backbone, revision) if backbone else None]
+        return Outputs([*data.files, *filter(None, folders)], overwrite)
 
     def predict_file(
         self,
-        data: str | os.PathLike[str],
-        output: str | os.PathLike[str],
+        data: PathLike,
+        output: PathLike,
         review: float | None = None,
         batch_size: int = BATCH_SIZE,
+        split: str | None = None,
+        overwrite: bool = False,
         **reading: Any,
     ) -> Predictions:
-        """Write the predictions for `data` as a table or as subtitles. The same call continues after a kill."""
+        """Write the predictions for `data` as a table or as subtitles. The same call continues after a kill.
+
+        Args:
+            output: Its suffix gives the format.
+            review: Flag this share of the rows, the least trusted, for a person to check.
+            split: As for `read`.
+            overwrite: Whether `output` may replace a file that is neither an input nor an earlier output.
+            reading: As for `open`.
+        """
         output = Path(output)
         as_subtitles = output.suffix.lower() in SUBTITLE_SUFFIXES
         if not as_subtitles:
             check_table_path(output)
-        if review is not None and not 0 <= review <= 1:
-            raise ValueError(f"review is a share from 0 to 1, not {review}.")
-        if output.exists() and any(
-            each and Path(each).exists() and output.samefile(each) for each in (data, reading.get("subtitles"))
-        ):
-            raise ValueError(f"The output {output} would replace the input. Choose another name.")
-        examples = self.read(data, **reading)
-        journal = output.with_name(f".{output.name}.partial")
-        key = self._fingerprint(examples, batch_size) if len(examples) > batch_size else None
-        predictions = predict_examples(self.model, self.processor, examples, batch_size, journal / key if key else None)
-        if as_subtitles:
-            from mvfa.media.subtitles import write_subtitles
+        elif review is not None:
+            raise ValueError("--review adds to a table, and subtitles have no place for it.")
+        check_prediction_options(review, batch_size)
+        opened = self.open(data, **reading)
+        outputs = self.outputs(opened, overwrite)
+        self.processes.from_main(lambda: outputs.check(output))
+        if as_subtitles and any(row.start is None or row.end is None for row in opened.rows if not opened.is_recording):
+            raise ValueError(f"Subtitles need a start and an end in every row, which {data} lacks. Write a table.")
 
-            write_subtitles([example.row for example in examples], _captions(predictions), output)
-        else:
-            write_table(timeline(predictions, review) if is_recording(data) else predictions.table(review), output)
-        shutil.rmtree(journal, ignore_errors=True)
+        examples = self.encode_split(opened, split)
+        finished = output.with_name(f".{output.name}.mvfa-batches")
+        resume_folder = finished / self._fingerprint(examples, batch_size) if len(examples) > batch_size else None
+        predictions = predict_examples(self.model, self.processor, examples, batch_size, resume_folder, self.processes)
+
+        def write() -> None:
+            with outputs.writing(output) as scratch:
+                if as_subtitles:
+                    _write_captions(predictions, scratch)
+                else:
+                    table = timeline(predictions, review) if opened.is_recording else predictions.table(review)
+                    write_table(table, scratch)
+            shutil.rmtree(finished, ignore_errors=True)
+
+        self.processes.from_main(write)
         return predictions
 
     def _fingerprint(self, examples: Sequence[Example], batch_size: int) -> str:
+        """Return a digest of all that a finished batch depends on."""
         rows = fingerprint(example.row for example in examples)
-        digest = hashlib.sha256(f"{self.model.config.to_json_string()}{self.placement}{batch_size}{rows}".encode())
+        modalities = [example.modalities for example in examples]
+        settings = self.model.config.to_json_string(), self.placement, batch_size
+        digest = hashlib.sha256(ascii((rows, modalities, settings)).encode())
         for weights in self.model.stored_weights().values():
             digest.update(weights.cpu().numpy().tobytes())
         return digest.hexdigest()[:16]
 
 
-def _of_split(rows: list[Utterance], split: str, data: object) -> list[Utterance]:
-    from mvfa.data.splits import assign_splits
-
-    names = [row.split for row in rows]
-    chosen = [
-        row for row, name in zip(rows, names if split in names else assign_splits(rows), strict=True) if name == split
-    ]
-    if not chosen:
-        raise ValueError(f"{data} has no {split} rows.")
-    return chosen
+def check_prediction_options(review: float | None, batch_size: int) -> None:
+    """Refuse now the values that would only fail once the model is loaded."""
+    if review is not None and not 0 <= review <= 1:
+        raise ValueError(f"review is a share from 0 to 1, not {review}.")
+    if batch_size < 1:
+        raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
 
 
-def _captions(predictions: Predictions) -> list[str]:
+def timeline(predictions: Predictions, review: float | None = None) -> pd.DataFrame:
+    """Return the prediction table, with each turn's times, speaker and text after its id."""
+    table = predictions.table(review, input_columns=False)
+    rows = [example.row for example in predictions.examples]
+    for position, name in enumerate(("start", "end", "speaker", "text"), start=1):
+        table.insert(position, name, [getattr(row, name) for row in rows])
+    return table
+
+
+def _without(example: Example, modalities: Sequence[str]) -> Example:
+    """Hide modalities from a row, whose status then says that it has none of them."""
+    notes = dict.fromkeys([*example.notes, *(f"no {name}" for name in modalities)])
+    return replace(example.without(modalities), notes=tuple(notes))
+
+
+def _folder_of(model: str, revision: str | None) -> Path | None:
+    """Return the folder of a local model, or that of a Hub model in the cache."""
+    if is_local(model, revision):
+        return Path(model)
+    config = try_to_load_from_cache(model, CONFIG_NAME, revision=revision)
+    return Path(config).parent if isinstance(config, str) else None
+
+
+def _write_captions(predictions: Predictions, path: Path) -> None:
+    from mvfa.media.subtitles import write_subtitles
+
     captions = []
-    for example, value, valid in zip(predictions.examples, predictions.values, predictions.valid, strict=True):
-        shown = "no prediction" if not valid else value if predictions.config.labels else f"{value:+.1f}"
+    for example, value, is_valid in zip(predictions.examples, predictions.values, predictions.valid, strict=True):
+        shown = predictions.task.caption(value) if is_valid else "no prediction"
         captions.append(f"[{shown}] {example.row.text}".strip())
-    return captions
+    write_subtitles([example.row for example in predictions.examples], captions, path)

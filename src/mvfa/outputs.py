@@ -12,7 +12,8 @@ from pathlib import Path
 
 from huggingface_hub import constants
 
-from mvfa.files import file_digest, nearest_existing, staged_file
+from mvfa.digests import file_digest
+from mvfa.files import nearest_existing, staged_file
 
 
 class Outputs:

@@ -1,6 +1,7 @@
 """The `mvfa` command. It stands apart from the library so that `mvfa --help` imports nothing heavy."""
 
 import logging
+import os
 import sys
 from collections.abc import Sequence
 
@@ -14,6 +15,7 @@ COMMANDS = {
     "report": "Rebuild a run's HTML report, or save its figures",
     "push": "Upload a model to the Hugging Face Hub",
     "app": "Try a model in the browser",
+    "cache": "Show or clear what mvfa keeps on disk to be faster next time",
 }
 USAGE = "\n".join(
     [
@@ -24,14 +26,21 @@ USAGE = "\n".join(
 )
 
 
+def show_log() -> None:
+    """Print mvfa's log on standard error. Of several processes, only the first prints more than its errors."""
+    logger = logging.getLogger("mvfa")
+    logger.handlers = [logging.StreamHandler()]
+    logger.propagate = False
+    logger.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, by default the one that the program was started with, and return its exit code."""
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name in ("-h", "--help"):
         print(USAGE)
         return 0
-    logger = logging.getLogger("mvfa")
-    logger.handlers, logger.propagate = [logging.StreamHandler()], False
-    logger.setLevel(logging.INFO)
+    show_log()
     try:
         if name not in COMMANDS:
             raise ValueError(f"{name!r} is not a command. Choose from {', '.join(COMMANDS)}.")

@@ -10,6 +10,7 @@ import transformers
 from media.samples import RATE, babble, scene, tone, write
 
 import mvfa
+from mvfa.media_table import extract_table
 from mvfa_cli import main
 
 
@@ -91,10 +92,45 @@ def test_extract_writes_turns_to_label_that_predict_like_the_recording(model, in
     table, flags = tmp_path / "tables" / "turns.csv", [f"--{name}={value}" for name, value in features.items()]
     assert main(["extract", *interview, *flags, "--output", str(table)]) == 0
     assert pd.read_csv(table)["label"].isna().all()
+    assert main(["extract", *interview, *flags, "--output", str(table)]) == 0
+    table.write_text(table.read_text().replace("=first,", "=first,low"))
     assert main(["extract", *interview, *flags, "--output", str(table)]) == 1
+    assert "=first,low" in table.read_text()
     predictor = mvfa.Predictor(model, dtype="float32")
     direct = predictor.predict(predictor.read(interview[1], subtitles=interview[3])).table()
-    pd.testing.assert_frame_equal(predictor.predict(predictor.read(table)).table(), direct)
+    pd.testing.assert_frame_equal(predictor.predict(predictor.read(table)).table(input_columns=False), direct)
+
+
+def test_a_transcript_is_never_replaced_by_predictions(model, interview, tmp_path, capsys):
+    before = (tmp_path / "talk.srt").read_bytes()
+    output = ["--output", interview[3]]
+    assert main(["predict", "--model", str(model), *interview, *output, "--overwrite"]) == 1
+    assert main(["predict", "--model", str(model), *interview[:2], *output]) == 1
+    assert "did not write it" in capsys.readouterr().err
+    assert (tmp_path / "talk.srt").read_bytes() == before
+
+
+def test_subtitles_are_read_in_the_given_encoding(model, interview, tmp_path):
+    (tmp_path / "talk.srt").write_text("1\n00:00:00,000 --> 00:00:02,000\nschön\n", encoding="cp1252")
+    mvfa.Predictor(model).predict_file(interview[1], tmp_path / "out.csv", subtitles=interview[3], encoding="cp1252")
+    assert pd.read_csv(tmp_path / "out.csv")["text"].tolist() == ["schön"]
+
+
+def test_a_clip_on_another_drive_keeps_its_whole_path(interview, features, tmp_path, monkeypatch):
+    def across_drives(path, start):
+        raise ValueError("path is on mount 'D:', start on mount 'C:'")
+
+    monkeypatch.setattr("os.path.relpath", across_drives)
+    table = extract_table(interview[1], features=features, subtitles=interview[3], modalities=["video"])
+    assert set(table["video"]) == {interview[1]}
+
+
+def test_training_stops_and_says_why_when_most_clips_are_not_found(clips, features, backbone, tmp_path):
+    table = pd.read_csv(clips)
+    table["video"] = [str(clips.with_name(name)) if row < 3 else "gone.mp4" for row, name in enumerate(table["video"])]
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    with pytest.raises(ValueError, match=r"9 of the 12 labelled rows .* \(file not found in 9\)"):
+        mvfa.train(data=tmp_path / "rows.csv", output_dir=tmp_path / "run", backbone=backbone(), **features)
 
 
 def test_if_every_clip_fails_the_exit_code_is_not_zero(model, tmp_path, capsys):

@@ -14,8 +14,9 @@ import transformers
 import mvfa
 from mvfa.backbone.loading import load_config
 from mvfa.evaluation.metrics import class_metrics, sims_metrics
-from mvfa.training.settings import RECIPES, Settings, read_recipe
-from mvfa.training.study import StudyOptions, _Runner, read_plan
+from mvfa.training.recipe_files import RECIPES, read_recipe
+from mvfa.training.settings import Settings
+from mvfa.training.study_plan import StudyOptions, read_plan
 
 # The widths of the published audio and video features.
 WIDTHS = {"ch-sims-v2": (25, 177), "meld": (64, 64), "cherma": (1024, 2048)}
@@ -152,22 +153,22 @@ def test_the_recipes_work_on_the_real_configs_of_their_backbones(llm, tmp_path):
 
 
 def test_the_papers_plan_is_valid():
-    tables, runner = read_plan("paper"), _Runner({"output_dir": "out"}, StudyOptions())
+    tables = read_plan("paper")
     metrics = {
         "scores": sims_metrics(predictions=[0, 1], references=[0, 1]),
         "classes": class_metrics(predictions=["a"], references=["a"], labels=["a"]),
     }
     recipes = set()
     for table in tables:
-        variants = runner.variants(table)
-        assert len(variants) > 1 and table["published"].keys() <= variants.keys()
+        variants = table.rows("mvfa", list)
+        assert len(variants) > 1 and table.published.keys() <= variants.keys()
         for row, changes in variants.items():
             streams = {"audio": {"width": 2}, "video": {"width": 2}}
             config = mvfa.MVFAConfig(streams=streams, **Settings.of(changes | {"output_dir": "out"}).config)
-            published = table["published"].get(row, {})
+            published = table.published.get(row, {})
             assert published.keys() <= metrics[config.task].keys()
             assert all(0 < value < 1 for value in published.values())
             recipes.add(changes["recipe"])
     assert recipes == set(MVFA)
-    assert len({table["title"] for table in tables}) == len(tables)
-    assert runner.seeds == [0, 1111, 2222, 3333, 4444]
+    assert len({table.title for table in tables}) == len(tables)
+    assert StudyOptions().seeds == [0, 1111, 2222, 3333, 4444]

@@ -1,18 +1,21 @@
-import errno
 import json
 import logging
-import os
 import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import tiny
 import torch
 from safetensors.torch import load_file
 
 import mvfa
-from mvfa.prediction.tables import read_predictions, table_metrics
+from mvfa import hardware
+from mvfa.data.rows import to_utterances
+from mvfa.data.splits import partition
+from mvfa.prediction.predictions import table_metrics
+from mvfa.scoring import evaluate
 
 
 def stored(folder):
@@ -23,15 +26,33 @@ def with_splits(rows):
     return [row | {"split": ["train", "train", "validation", "test"][i // 8 % 4]} for i, row in enumerate(rows)]
 
 
-@pytest.mark.parametrize(("task", "score_range"), [("classes", None), ("scores", [-1, 1])])
-def test_the_results_can_be_recomputed_from_the_saved_predictions(trained, task, score_range):
+@pytest.fixture
+def log(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("mvfa"), "propagate", True)
+    caplog.set_level(logging.INFO, "mvfa")
+    return caplog
+
+
+@pytest.fixture
+def train(backbone, tmp_path):
+    """`train(rows, **settings)` trains for one step into `tmp_path / "run"`."""
+
+    def run(rows, **settings):
+        data = tiny.write_rows(tmp_path / "data" / "rows.jsonl", rows)
+        quick = tiny.QUICK | {"backbone": backbone(), "max_steps": 1, "output_dir": tmp_path / "run"}
+        return mvfa.train(data=data, **quick | settings)
+
+    return run
+
+
+@pytest.mark.parametrize("task", ["classes", "scores"])
+def test_the_results_can_be_recomputed_from_the_saved_predictions(trained, task):
     run = trained("mvfa", task)
     results = json.loads((run.folder / "all_results.json").read_text())
-    metrics = table_metrics(read_predictions(run.folder / "test_predictions.csv"), score_range)
+    task = mvfa.Predictor(run.folder).processor.task
+    metrics = table_metrics(task.read_table(run.folder / "test_predictions.csv"), task)
     assert {f"test_{name}": value for name, value in metrics.items()}.items() <= results.items()
-    assert {"train_runtime", "train_loss", "eval_loss", "test_invalid_rows"} <= results.keys()
-    record = json.loads((run.folder / "run.json").read_text())
-    assert record.keys() == {"settings", "data", "versions"}
+    assert {"train_runtime", "train_loss", "eval_loss", f"test_linear_{task.main_metric}"} <= results.keys()
 
 
 def test_test_labels_change_nothing_and_a_seed_repeats_itself(backbone, tmp_path):
@@ -46,64 +67,118 @@ def test_test_labels_change_nothing_and_a_seed_repeats_itself(backbone, tmp_path
     np.testing.assert_allclose(stored(tmp_path / "a")["standardizers.stream_audio.mean"], audio.mean(0), atol=1e-5)
 
 
-def test_another_run_is_never_overwritten_unasked(trained, tmp_path):
+def test_a_run_says_and_stores_what_it_read_chose_and_found(train, tmp_path, log):
+    rows = [row | {"remark": "x"} for row in tiny.make_rows(160)]
+    rows[0]["audio"] = None
+    hardware.reuse_freed_memory.cache_clear()
+    results = train(rows, report=True, hub_token="hf_secret", device_map="cpu")
+    record = json.loads((tmp_path / "run" / "run.json").read_text())
+    expected = ["Columns not used: 'remark'", "labels=anger,joy,sadness", "Device: cpu, float32", "no audio (1)"]
+    assert all(words in log.text for words in [*expected, f"{results['test_linear_weighted_f1']:.4f} for a linear"])
+    assert (record["settings"]["learning_rate"], record["settings"]["use_speakers"]) == (1e-3, True)
+    assert record["protocol"].startswith("Validation and test rows were carved, keeping each group")
+    for place in (log.text, *((tmp_path / "run" / name).read_text() for name in ("README.md", "report.html"))):
+        assert record["protocol"] in place
+    assert "hf_secret" not in (tmp_path / "run" / "run.json").read_text()
+    assert not {"lovely", "Ann", "row1"} & set((tmp_path / "run" / "splits.json").read_text().split('"'))
+    assert hardware.reuse_freed_memory.cache_info().currsize == 0
+
+
+def test_a_run_is_known_by_what_decides_its_result(trained, backbone, tmp_path, monkeypatch):
     run = trained()
-    folder = Path(shutil.copytree(run.folder, tmp_path / "run"))
-    (folder / "notes.txt").write_text("mine")
-    assert mvfa.train(output_dir=folder, **run.settings) == run.results
-    with pytest.raises(ValueError, match=r"of another run.*--overwrite_output_dir"):
-        mvfa.train(output_dir=folder, **run.settings | {"seed": 5})
-    with pytest.raises(ValueError, match="unknown label"):
-        mvfa.train(output_dir=folder, overwrite_output_dir=True, labels=["a", "b"], **run.settings)
-    torch.testing.assert_close(stored(folder), stored(run.folder))
-    assert mvfa.train(output_dir=folder, overwrite_output_dir=True, **run.settings | {"seed": 5}) != run.results
-    assert (folder / "notes.txt").read_text() == "mine"
+    folder = shutil.copytree(run.folder, tmp_path / "run")
+    llm = shutil.copytree(backbone(), tmp_path / "llm")
+    same = {"backbone": llm, "per_device_eval_batch_size": 7, "logging_steps": 3, "dropout": mvfa.MVFAConfig.dropout}
+    assert mvfa.train(output_dir=folder, **run.settings | same) == run.results
+
+    tiny.save_backbone(llm, seed=1)
+    with pytest.raises(ValueError, match="its backbone's files differ"):
+        mvfa.train(output_dir=folder, **run.settings | same)
+    defaults = mvfa.MVFAConfig.training_defaults
+    changed = {"per_device_train_batch_size": 3}
+    monkeypatch.setattr(mvfa.MVFAConfig, "training_defaults", lambda *args: defaults(*args) | changed)
+    with pytest.raises(ValueError, match=r"per_device_train_batch_size is \d+, and this run's is 3"):
+        mvfa.train(output_dir=folder, **run.settings)
 
 
-@pytest.mark.parametrize("failure", [1, 3, 9, 12, 19, 27, 33, 38, 42, 45])
-def test_a_run_that_dies_at_any_write_continues_to_the_same_result(trained, tmp_path, monkeypatch, failure):
-    run, writes = trained(), iter(range(1, 1000))
+def test_retraining_the_source_makes_its_fine_tuning_another_run(train, tmp_path):
+    rows, source = tiny.make_rows(64), tmp_path / "source"
+    train(rows, output_dir=source, warmup_steps=0)
+    train(rows, model=source)
+    train(rows, output_dir=source, seed=1, overwrite_output_dir=True)
+    with pytest.raises(ValueError, match="its source model's weights differ"):
+        train(rows, model=source)
 
-    def failing(function, half_written):
-        def write(first, second, *args, **kwargs):
-            if next(writes) < failure:
-                return function(first, second, *args, **kwargs)
-            if half_written:
-                Path(second).write_bytes(b"{half")
-            raise OSError(errno.ENOSPC, "No space left on device")
 
-        return write
+def test_test_rows_that_copy_training_rows_are_counted_and_also_left_out(train, tmp_path, log):
+    rows = with_splits(tiny.make_rows(64))
+    for copy, original in zip(rows[24:28], rows[:4], strict=True):
+        copy |= {name: original[name] for name in ("text", "audio", "video", "label")}
+    results = train(rows)
+    table = pd.read_csv(tmp_path / "run" / "test_predictions.csv")
+    predictor = mvfa.Predictor(tmp_path / "run", dtype="float32")
+    others = predictor.processor.task.metrics(table[4:][["prediction", "label"]])["weighted_f1"]
+    assert (results["test_rows"], results["test_seen_rows"], results["test_unseen_weighted_f1"]) == (16, 4, others)
+    assert f"Without them, weighted_f1 is {others:.4f}" in log.text
+    again = evaluate(predictor, tmp_path / "data" / "rows.jsonl").results
+    assert (again["rows"], again["seen_rows"], again["unseen_weighted_f1"]) == (16, 4, others)
 
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(os, "replace", failing(os.replace, False))
-        patch.setattr(torch, "save", failing(torch.save, True))
-        patch.setattr(
-            "transformers.TrainerState.save_to_json", failing(tiny.transformers.TrainerState.save_to_json, True)
-        )
-        mvfa.train(output_dir=tmp_path, **run.settings)
-    assert not (tmp_path / "all_results.json").exists()
-    mvfa.train(output_dir=tmp_path, **run.settings)
-    torch.testing.assert_close(stored(tmp_path), stored(run.folder), atol=0, rtol=0)
-    assert (tmp_path / "test_predictions.csv").read_bytes() == (run.folder / "test_predictions.csv").read_bytes()
+
+def test_rows_that_the_source_model_learned_count_as_seen(train, tmp_path):
+    rows = tiny.make_rows(64)
+    train(with_splits(rows), output_dir=tmp_path / "source")
+    turned = [row | {"split": ["test", "train", "train", "validation"][i // 8 % 4]} for i, row in enumerate(rows)]
+    results = train(turned, model=tmp_path / "source")
+    assert results["test_seen_rows"] == results["test_rows"] == 16
+
+
+def test_a_modality_that_most_rows_lack_stops_training_unless_it_is_left_out(train, tmp_path):
+    rows = [row | {"audio": None} if index % 4 else row for index, row in enumerate(tiny.make_rows(64))]
+    for named in ({}, {"modalities": ["text", "audio"]}):
+        with pytest.raises(ValueError, match=r"48 of the 64 labelled rows .* no audio .*row 2\. .*--modalities"):
+            train(rows, **named)
+    assert not (tmp_path / "run").exists()
+    for settings, streams in (({"modalities": ["text"]}, set()), ({"min_coverage": 0.2}, {"audio", "video"})):
+        train(rows, overwrite_output_dir=True, **settings)
+        assert json.loads((tmp_path / "run" / "config.json").read_text())["streams"].keys() == streams
+
+
+@pytest.mark.parametrize("sentence", ["what a lovely day", "今天天气真的很好"])
+def test_sentences_under_another_name_do_not_give_a_model_without_text(train, sentence):
+    rows = [row | {"text": None, "Said": f"{sentence} {row['id']}"} for row in tiny.make_rows(64)]
+    with pytest.raises(ValueError, match='--columns "text=Said"'):
+        train(rows)
+    assert train(rows, modalities=["audio"])["test_invalid_rows"] == 0
+
+
+@pytest.mark.parametrize("outlier", ["validation", "carved"])
+def test_the_range_of_scores_covers_the_rows_that_were_set_aside(train, tmp_path, outlier):
+    rows = [row | {"label": row["label"] * (index % 8) / 8} for index, row in enumerate(tiny.make_rows(64, "scores"))]
+    if outlier == "validation":
+        rows = with_splits(rows)
+        rows[16]["label"] = 2.5
+    else:
+        tables = ([*rows[:at], rows[at] | {"label": 1.5}, *rows[at + 1 :]] for at in range(64))
+        rows = next(each for at, each in enumerate(tables) if partition(to_utterances(each)).names[at] != "train")
+    train(rows)
+    low, high = json.loads((tmp_path / "run" / "config.json").read_text())["score_range"]
+    assert low <= min(row["label"] for row in rows) and high >= max(row["label"] for row in rows)
 
 
 @pytest.mark.parametrize("model_type", ["mvfa", "almt", "emtds"])
-def test_fine_tuning_matches_labels_by_name_and_restarts_a_stream_that_differs(trained, tmp_path, caplog, model_type):
+def test_fine_tuning_matches_labels_by_name_and_restarts_a_stream_that_differs(trained, tmp_path, log, model_type):
     source = trained(model_type).folder
     renamed = {"anger": "calm", "joy": "Joy", "sadness": "sadness"}
     rows = [row | {"label": renamed[row["label"]], "audio": row["audio"][:, :4]} for row in tiny.make_rows(64)]
     settings = {"data": tiny.write_rows(tmp_path / "new.jsonl", rows), "model": source, "report": False}
-    with caplog.at_level(logging.INFO, "mvfa"):
-        mvfa.train(output_dir=tmp_path / "tuned", learning_rate=1e-12, num_train_epochs=1, **settings)
-    assert (
-        "kept streams: video; streams started afresh: audio; kept labels: Joy, sadness; new labels: calm" in caplog.text
-    )
+    mvfa.train(output_dir=tmp_path / "tuned", learning_rate=1e-12, num_train_epochs=1, **settings)
+    assert "kept streams: video; streams started afresh: audio; kept labels: Joy, sadness; new labels: calm" in log.text
     old, new = stored(source), stored(tmp_path / "tuned")
-    for name in old.keys() - {"token_scale"}:
-        if "stream_audio" not in name:
+    for name, _ in mvfa.Predictor(source).model.named_parameters():
+        if name in old and "stream_audio" not in name:
             kept = slice(1, 3) if "classifier" in name else slice(None)
             torch.testing.assert_close(new[name][kept], old[name][kept])
-    assert mvfa.Predictor(tmp_path / "tuned").processor.task.answers == ["3", "1", "2"]
+    assert mvfa.Predictor(tmp_path / "tuned").processor.task.labels == ("calm", "Joy", "sadness")
     with pytest.raises(ValueError, match="would replace"):
         mvfa.train(output_dir=source, overwrite_output_dir=True, **settings)
 
@@ -111,4 +186,8 @@ def test_fine_tuning_matches_labels_by_name_and_restarts_a_stream_that_differs(t
 def test_classes_become_scores_by_fine_tuning(trained, table, tmp_path):
     results = mvfa.train(data=table("scores"), model=trained().folder, output_dir=tmp_path, **tiny.QUICK)
     assert "test_mae" in results
-    assert "rated from" in json.loads((tmp_path / "config.json").read_text())["template"]
+    templates = [
+        json.loads((each / "config.json").read_text())["template"]
+        for each in (tmp_path, trained("mvfa", "scores").folder)
+    ]
+    assert templates[0] == templates[1]

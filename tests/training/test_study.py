@@ -5,9 +5,14 @@ import tiny
 from scipy import stats
 
 import mvfa
-from mvfa.backbone.preambles import Preambles
+from mvfa.backbone.reading import Reader
+from mvfa.data import loading
 from mvfa.models.mvfa import modeling_mvfa
-from mvfa.training.comparison import Comparisons, compare
+from mvfa.tasks import Classes
+from mvfa.training import run
+from mvfa.training.comparison import Outcome, compare
+from mvfa.training.study_tables import Comparisons
+from mvfa.utterance import Utterance
 
 
 def count_calls(monkeypatch, owner, name):
@@ -16,23 +21,32 @@ def count_calls(monkeypatch, owner, name):
     return calls
 
 
-def test_runs_share_a_backbone_and_a_read_and_a_stopped_study_resumes(backbone, table, tmp_path, monkeypatch):
-    loads, trainings = (
-        count_calls(monkeypatch, modeling_mvfa, "load_backbone"),
-        count_calls(monkeypatch, mvfa.MVFATrainer, "train"),
-    )
-    reads = count_calls(monkeypatch, Preambles, "_run")
-    settings = tiny.QUICK | {"data": table(), "backbone": backbone(), "output_dir": tmp_path, "num_train_epochs": 1}
+def test_runs_share_the_data_a_backbone_and_a_read_and_a_stopped_study_resumes(backbone, tmp_path, monkeypatch):
+    data = tiny.write_rows(tmp_path / "data" / "rows.jsonl", tiny.make_rows(96, seed=11))
+    settings = tiny.QUICK | {"data": data, "backbone": backbone(), "output_dir": tmp_path, "num_train_epochs": 1}
+    reads = count_calls(monkeypatch, Reader, "_run")
     mvfa.study(seeds=[0], **settings)
-    one_run = sum(len(ids) for _, ids, _ in reads)
-    del loads[:], reads[:], trainings[:]
+    one_read = sum(len(tokens) for _, tokens, *_ in reads)
+    reads.clear()
+    loads = count_calls(monkeypatch, modeling_mvfa, "load_backbone")
+    trainings = count_calls(monkeypatch, mvfa.MVFATrainer, "train")
+    openings = count_calls(monkeypatch, loading, "open_data")
+    baselines = count_calls(monkeypatch, run, "linear_baseline")
 
-    [comparison] = mvfa.study(seeds=[0, 1], ablations=["head"], variants={"MSE": {"fusion": "mse"}}, **settings).tables
-    assert (len(trainings), len(loads)) == (5, 1)
-    assert sum(len(ids) for _, ids, _ in reads) < 1.1 * one_run
-    assert comparison.summary["variant"].tolist() == ["full", "linear head", "MSE"]
+    [comparison] = mvfa.study(
+        seeds=[0, 1], variants={"MSE": {"fusion": "mse"}, "wide": {"hidden_size": 48}}, **settings
+    ).tables
+    assert (len(trainings), len(loads), len(openings), len(baselines)) == (5, 1, 1, 3)
+    assert sum(len(tokens) for _, tokens, *_ in reads) < 0.2 * one_read
+    assert comparison.summary["variant"].tolist() == ["full", "MSE", "wide"]
     assert len(list(tmp_path.glob("*/seed-*/model.safetensors"))) == len(pd.read_csv(tmp_path / "runs.csv")) == 6
-    assert "linear head" in (tmp_path / "results.md").read_text()
+    assert not list(tmp_path.glob("*/seed-*/checkpoint-*"))
+    assert "rows were carved" in (tmp_path / "results.md").read_text()
+
+    (tmp_path / "results.md").write_text("with my notes")
+    with pytest.raises(ValueError, match=r"results\.md exists"):
+        mvfa.study(seeds=[2], **settings)
+    assert len(trainings) == 5
 
 
 def test_runs_with_lora_share_the_backbone_and_leave_nothing_in_it(backbone, table, tmp_path, monkeypatch):
@@ -55,10 +69,36 @@ def test_cross_validation_tests_every_row_once_and_pools_them(tmp_path):
     assert comparison.summary["accuracy_mean"][0] == (tested["prediction"] == tested["label"]).mean()
 
 
-def test_a_misspelt_variant_is_refused_before_any_training(table, tmp_path):
-    for mistake in ({"ablations": ["view"]}, {"variants": {"x": {"fusoin": "mse"}}}):
-        with pytest.raises(ValueError, match="is not a"):
-            mvfa.study(data=table(), output_dir=tmp_path, **mistake)
+def test_variants_share_their_test_rows_where_only_a_file_ties_the_rows(tmp_path):
+    rows = [{name: row[name] for name in ("id", "label", "audio", "video")} for row in tiny.make_rows(80)]
+    rows = [
+        row | {"audio": rows[index // 2 * 2]["audio"] * np.ones((9, 1, 1)).sum(0)} for index, row in enumerate(rows)
+    ]
+    settings = tiny.QUICK | {"data": tiny.write_rows(tmp_path / "rows.jsonl", rows), "model_type": "emtds"}
+    mvfa.study(output_dir=tmp_path / "study", seed=0, ablations=["modalities"], max_steps=1, **settings)
+    tested = [pd.read_csv(file)["id"].tolist() for file in tmp_path.glob("study/*/seed-0/test_predictions.csv")]
+    assert len(tested) == 3 and tested[0] == tested[1] == tested[2]
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        ({"ablations": ["view"]}, "is not an ablation"),
+        ({"variants": {"x": {"fusoin": "mse"}}}, "Did you mean 'fusion'"),
+        ({"variants": {"x": {"fusion": "best"}}}, "fusion 'best' is unknown"),
+        ({"variants": {"x": {"hidden_size": 33}}}, "multiple of num_attention_heads"),
+        ({"variants": {"x": {"learning_rate": -1}}}, "must be above 0"),
+        ({"variants": {"x": {"modalities": ["eeg"]}}}, "no 'eeg' in any row"),
+        ({"variants": {"x": {"fusion": "mse", "views": ["max"]}}}, "has no effect"),
+        ({"variants": {"x": {"seed": 3}}}, "cannot set seed"),
+        ({"decoding": "median"}, "has no effect"),
+        ({"push_to_hub": True}, "mvfa push"),
+        ({"seeds": [1, 1]}, "twice"),
+    ],
+)
+def test_a_mistake_in_any_variant_is_refused_before_any_training(backbone, table, tmp_path, mistake, message):
+    with pytest.raises(ValueError, match=message):
+        mvfa.study(data=table(), backbone=backbone(), output_dir=tmp_path, **mistake)
     assert not list(tmp_path.iterdir())
 
 
@@ -77,17 +117,59 @@ def test_a_plan_that_would_not_do_what_it_says_is_refused(plan, flags, message, 
         mvfa.study(data="sample", output_dir=tmp_path / "study", plan=str(tmp_path / "plan.toml"), **flags)
 
 
+def outcome(right, groups=None, uncalibrated=0):
+    """`right[seed][fold][row]` says whether a prediction is right. The labels alternate."""
+    tables = {}
+    for seed, folds in enumerate(right):
+        labels = [np.arange(len(fold)) % 2 for fold in folds]
+        tables[seed] = [
+            pd.DataFrame(
+                {"label": np.array(["a", "b"])[own], "prediction": np.array(["a", "b"])[own ^ ~np.array(fold, bool)]}
+            )
+            for own, fold in zip(labels, folds, strict=True)
+        ]
+    labels = pd.concat(tables[0])["label"]
+    rows = [Utterance(str(at), label=label, group=groups[at] if groups else "") for at, label in enumerate(labels)]
+    return Outcome(Classes(("a", "b")), tables, rows, "Rows were given.", uncalibrated)
+
+
+def first(count, of=100):
+    return np.arange(of) < count
+
+
 def test_tables_give_the_spread_and_a_paired_interval_and_keep_names_as_text(tmp_path):
-    scores = {"full": [0.5, 0.6, 0.7], "=a_b & 50% | <b>": [0.52, 0.63, 0.71]}
-    results = {
-        name: pd.DataFrame({"seed": [0, 1, 2], "fold": "all", "weighted_f1": each}) for name, each in scores.items()
-    }
-    comparison = compare("T", results, {"full": {"weighted_f1": 0.6603}})
+    scores = {"full": [50, 60, 70], "=a_b & 50% | <b>": [52, 64, 70]}
+    outcomes = {name: outcome([[first(count)] for count in counts]) for name, counts in scores.items()}
+    comparison = compare("T", outcomes, {"full": {"weighted_f1": 0.6603}})
     interval = stats.ttest_rel(*list(scores.values())[::-1]).confidence_interval()
-    np.testing.assert_allclose(comparison.summary.loc[1, ["difference_low", "difference_high"]].tolist(), interval)
+    np.testing.assert_allclose(
+        100 * comparison.summary.loc[1, ["difference_low", "difference_high"]].astype(float), interval
+    )
     Comparisons([comparison]).save(tmp_path)
-    markdown = (tmp_path / "results.md").read_text()
+    markdown = " ".join((tmp_path / "results.md").read_text().split())
     assert "| full | 60.00 ± 10.00 (published 66.03) |" in markdown
-    assert r"| =a_b \& 50% \| \<b> | 62.00 ± 9.54 | +2.00 [-0.48, +4.48] |" in markdown
-    assert r"=a\_b \& 50\% \textbar{} \textless{}b\textgreater{} &" in (tmp_path / "results.tex").read_text()
+    assert r"| =a_b \& 50% \| \<b> | 62.00 ± 9.17 |" in markdown and "| +2.00 [-2.97, +6.97] |" in markdown
+    latex = (tmp_path / "results.tex").read_text()
+    assert r"=a\_b \& 50\% \textbar{} \textless{}b\textgreater{} &" in latex and r"\hline" in latex
     assert "'=a_b" in (tmp_path / "results.csv").read_text()
+    assert all("Rows were given." in (tmp_path / f"results.{suffix}").read_text() for suffix in ("md", "tex", "csv"))
+
+
+def test_with_folds_the_difference_is_that_of_the_figures_beside_it():
+    unequal = {"full": [first(2, 10), first(80, 90)], "other": [first(10, 10), first(60, 90)]}
+    comparison = compare("T", {name: outcome([folds], uncalibrated=2) for name, folds in unequal.items()}, {})
+    assert comparison.summary["weighted_f1_mean"].tolist() == pytest.approx([0.82, 0.70])
+    assert comparison.summary["difference"][1] == pytest.approx(-0.12)
+    assert "4 of the 4 runs are uncalibrated" in comparison.markdown()
+
+
+def test_one_seed_gets_a_bootstrap_interval_that_draws_groups_whole():
+    widths = {}
+    for unit, groups in (("200 test rows", None), ("10 test groups", [str(row // 20) for row in range(200)])):
+        outcomes = {name: outcome([[first(count, 200)]], groups) for name, count in (("full", 100), ("more", 140))}
+        comparison = compare("T", outcomes, {})
+        low, high = comparison.summary.loc[1, ["difference_low", "difference_high"]]
+        assert low < 0.2 < high and unit in comparison.markdown()
+        widths[unit] = high - low
+    assert widths["200 test rows"] == pytest.approx(2 * 1.96 * np.sqrt(0.2 * 0.8 / 200), rel=0.15)
+    assert widths["10 test groups"] > 3 * widths["200 test rows"]

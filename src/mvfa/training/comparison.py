@@ -1,125 +1,142 @@
-"""Tables that compare variants over seeds and folds, as Markdown, CSV and LaTeX."""
+"""Comparing the variants of a study: their figures over seeds, and how sure each difference is."""
 
-import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
+import numpy as np
 import pandas as pd
 from scipy import stats
 
-from mvfa.data.writing import write_table
-from mvfa.files import write_text
+from mvfa.tasks import Task
+from mvfa.training.study_tables import Comparison
+from mvfa.utterance import Utterance
 
-# The metrics that are shown, where a task has them. The first is the one that is compared.
-_CLASSES = ("weighted_f1", "accuracy", "macro_f1", "ece")
-_SCORES = ("mae", "corr", "r2", "acc2", "f1", "acc2_weak", "acc3", "acc5", "acc7", "acc2_non0", "f1_non0")
-_PLAIN = ("mae", "corr", "ece")  # the others are shown in percent
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "±": r"$\pm$",
-    "α": r"$\alpha$",
-}
-_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
-_LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
-LEGEND = (
-    "Test results as the mean ± the sample standard deviation over seeds, with folds pooled. The difference is from "
-    "the first row, with a 95% t interval over runs paired by seed and fold. Published values are their authors'."
-)
+RESAMPLES = 1000
+# A bootstrap over fewer groups, speakers or dialogues than this would give an interval that means little.
+_MIN_UNITS = 5
+_CONFIDENCE = 0.95
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """One table.
+class Outcome:
+    """What one variant gave.
 
     Attributes:
-        runs: The test metrics of each `variant`, `seed` and `fold`. The fold `all` holds all of a seed's test rows.
-        summary: By variant: each metric's `_mean`, `_std` and any `_published` value, and the first metric's
-            paired `difference` with its interval from `difference_low` to `difference_high`.
+        tables: By seed, the test predictions of each fold. Without folds there is one table.
+        rows: The test rows of all folds, in the order of the tables.
+        protocol: A sentence on how those rows were kept apart from training.
+        uncalibrated: How many of its runs had too few validation rows to be calibrated.
     """
 
-    title: str
-    metrics: list[str]
-    runs: pd.DataFrame
-    summary: pd.DataFrame
+    task: Task
+    tables: dict[int, list[pd.DataFrame]]
+    rows: Sequence[Utterance]
+    protocol: str
+    uncalibrated: int = 0
 
-    def cells(self) -> list[list[str]]:
-        """The header and the rows, as plain text."""
-        first = self.metrics[0]
-        lines = [["variant", *self.metrics, f"difference in {first}"]]
-        for row in self.summary.to_dict("records"):
-            cells = [row["variant"]]
-            for name in self.metrics:
-                std, published = row[f"{name}_std"], row.get(f"{name}_published")
-                cells.append(_shown(name, row[f"{name}_mean"]) + (f" ± {_shown(name, std)}" if pd.notna(std) else ""))
-                cells[-1] += f" (published {_shown(name, published)})" if pd.notna(published) else ""
-            difference, low, high = (_shown(first, row[f"difference{end}"], "+") for end in ("", "_low", "_high"))
-            lines.append([*cells, difference + (f" [{low}, {high}]" if low else "")])
-        return lines
+    def pooled(self, seed: int) -> pd.DataFrame:
+        """Return all of one seed's test predictions."""
+        return pd.concat(self.tables[seed], ignore_index=True)
 
-    def markdown(self) -> str:
-        header, *rows = ([_markdown(cell) for cell in line] for line in self.cells())
-        lines = (f"| {' | '.join(line)} |" for line in (header, ["---"] * len(header), *rows))
-        return "\n".join([f"## {_markdown(self.title)}\n", *lines])
-
-    def latex(self) -> str:
-        header, *rows = (" & ".join(map(_latex, line)) + r" \\" for line in self.cells())
-        start = [
-            r"\begin{table}",
-            rf"\caption{{{_latex(self.title)}}}",
-            rf"\begin{{tabular}}{{l{'r' * (len(self.metrics) + 1)}}}",
-        ]
-        return "\n".join([*start, r"\hline", header, r"\hline", *rows, r"\hline", r"\end{tabular}", r"\end{table}"])
+    def runs(self) -> pd.DataFrame:
+        """Return the metrics of each `seed` and `fold`. The fold `all` holds all of a seed's test rows."""
+        records = []
+        for seed, tables in self.tables.items():
+            for number, table in enumerate(tables if len(tables) > 1 else (), 1):
+                records.append({"seed": seed, "fold": f"fold-{number}", **self.task.metrics(table)})
+            records.append({"seed": seed, "fold": "all", **self.task.metrics(self.pooled(seed))})
+        return pd.DataFrame(records)
 
 
-@dataclass(frozen=True)
-class Comparisons:
-    tables: list[Comparison]
+def compare(title: str, outcomes: Mapping[str, Outcome], published: Mapping[str, Mapping[str, float]]) -> Comparison:
+    """Summarise the variants, and compare each with the first.
 
-    def markdown(self) -> str:
-        return "\n\n".join([*(table.markdown() for table in self.tables), LEGEND]) + "\n"
+    A seed's figure comes from its pooled test rows, and so does its difference. The difference that is shown is
+    therefore that of the means beside it.
 
-    def save(self, folder: Path) -> None:
-        write_text(self.markdown(), folder / "results.md")
-        write_text("\n\n".join(table.latex() for table in self.tables) + "\n", folder / "results.tex")
-        for name, part in (("results.csv", "summary"), ("runs.csv", "runs")):
-            frames = {table.title: getattr(table, part) for table in self.tables}
-            write_table(pd.concat(frames, names=["table"]).reset_index(level=0).reset_index(drop=True), folder / name)
+    Args:
+        published: By variant and metric, the values to show beside ours.
+    """
+    runs = {variant: outcome.runs() for variant, outcome in outcomes.items()}
+    pooled = {variant: own[own["fold"] == "all"].set_index("seed") for variant, own in runs.items()}
+    shown = dict.fromkeys(name for outcome in outcomes.values() for name in outcome.task.shown_metrics)
+    metrics = [name for name in shown if any(name in own for own in runs.values())]
+    first_name, first = next(iter(outcomes.items()))
+    main = first.task.main_metric
 
-
-def compare(
-    title: str, results: Mapping[str, pd.DataFrame], published: Mapping[str, Mapping[str, float]]
-) -> Comparison:
-    """Summarise each variant's runs: rows of `seed`, `fold` and metrics."""
-    runs = pd.concat(results, names=["variant"]).reset_index(level=0).reset_index(drop=True)
-    metrics = [name for name in (*_CLASSES, *_SCORES) if name in runs]
-    paired = runs[runs["fold"] != "all"] if (runs["fold"] != "all").any() else runs
-    paired = paired.pivot(index=["seed", "fold"], columns="variant", values=metrics[0])
     summary = []
-    for number, (variant, own) in enumerate(results.items()):
-        row: dict[str, object] = {"variant": variant}
-        whole = own[own["fold"] == "all"].reindex(columns=metrics)
-        for name in metrics:
-            row |= {f"{name}_mean": whole[name].mean(), f"{name}_std": whole[name].std()}
+    for variant, outcome in outcomes.items():
+        row: dict[str, Any] = {"variant": variant}
+        for name, values in pooled[variant].reindex(columns=metrics).items():
+            row |= {f"{name}_mean": values.mean(), f"{name}_std": values.std()}
         row |= {f"{name}_published": value for name, value in published.get(variant, {}).items()}
-        differences = paired[variant] - paired[next(iter(results))]
-        mean = differences.mean() if number else float("nan")
-        margin = stats.t.ppf(0.975, len(differences) - 1) * differences.sem()
-        summary.append(row | {"difference": mean, "difference_low": mean - margin, "difference_high": mean + margin})
-    return Comparison(title, metrics, runs, pd.DataFrame(summary))
+        difference = low = high = np.nan
+        if variant != first_name and _can_be_paired(outcome, first):
+            differences = pooled[variant][main] - pooled[first_name][main]
+            difference = differences.mean()
+            low, high = _t_interval(differences) if len(differences) > 1 else _bootstrap_interval(outcome, first)
+        row |= {"difference": difference, "difference_low": low, "difference_high": high}
+        summary.append(row | {"uncalibrated_runs": outcome.uncalibrated, "protocol": outcome.protocol})
+
+    all_runs = pd.concat(runs, names=["variant"]).reset_index(level=0).reset_index(drop=True)
+    return Comparison(title, metrics, all_runs, pd.DataFrame(summary), _notes(outcomes))
 
 
-def _shown(metric: str, value: float | None, sign: str = "") -> str:
-    if value is None or pd.isna(value):
-        return ""
-    return f"{value:{sign}.3f}" if metric in _PLAIN else f"{100 * value:{sign}.2f}"
+def _can_be_paired(one: Outcome, other: Outcome) -> bool:
+    same_rows = [(row.id, row.label) for row in one.rows] == [(row.id, row.label) for row in other.rows]
+    return same_rows and one.task.main_metric == other.task.main_metric
 
 
-def _markdown(text: str) -> str:
-    return re.sub(r"[\\`*|<&!~$]|\](?=[(\[])|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
+def _t_interval(differences: pd.Series) -> tuple[float, float]:
+    margin = stats.t.ppf((1 + _CONFIDENCE) / 2, len(differences) - 1) * differences.sem()
+    return differences.mean() - margin, differences.mean() + margin
 
 
-def _latex(text: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in " ".join(text.split()))
+def _bootstrap_interval(outcome: Outcome, first: Outcome) -> tuple[float, float]:
+    """Return the percentile interval of one seed's difference, drawing the same test rows for both variants."""
+    [seed] = outcome.tables
+    own, other = (each.pooled(seed)[["prediction", "label"]] for each in (outcome, first))
+    units = _units(first.rows)[1]
+    random = np.random.default_rng(0)
+    differences = []
+    for _ in range(RESAMPLES):
+        drawn = np.concatenate([units[index] for index in random.integers(len(units), size=len(units))])
+        differences.append(outcome.task.main_score(own.iloc[drawn]) - first.task.main_score(other.iloc[drawn]))
+    low, high = np.nanquantile(differences, [(1 - _CONFIDENCE) / 2, (1 + _CONFIDENCE) / 2])
+    return low, high
+
+
+def _units(rows: Sequence[Utterance]) -> tuple[str, list[list[int]]]:
+    """Return what the bootstrap draws whole, since its rows are not independent, and the labelled rows of each."""
+    labelled = [position for position, row in enumerate(rows) if row.label is not None]
+    for name in ("group", "dialogue", "speaker"):
+        units: dict[str, list[int]] = {}
+        for position in labelled:
+            units.setdefault(getattr(rows[position], name), []).append(position)
+        if "" not in units and len(units) >= _MIN_UNITS:
+            return name, list(units.values())
+    return "row", [[position] for position in labelled]
+
+
+def _notes(outcomes: Mapping[str, Outcome]) -> list[str]:
+    """Return the sentences under a table, which say what its figures rest on."""
+    first = next(iter(outcomes.values()))
+    seeds, folds = len(first.tables), len(next(iter(first.tables.values())))
+    pooling = f", with the {folds} folds pooled" if folds > 1 else ""
+    if seeds > 1:
+        notes = [f"Test results as the mean ± the sample standard deviation over {seeds} seeds{pooling}."]
+        interval = "t interval over the paired seeds, which leaves out the chance in the choice of test rows"
+    else:
+        notes = [f"Test results of one seed{pooling}."]
+        name, units = _units(first.rows)
+        interval = f"bootstrap interval over {len(units):,} test {name}s, which leaves out the chance in training"
+    if len(outcomes) > 1:
+        notes.append(f"The difference is from the first row, with a {_CONFIDENCE:.0%} {interval}.")
+    if not all(_can_be_paired(outcome, first) for outcome in outcomes.values()):
+        notes.append("A variant with other test rows or another task has no difference.")
+    notes += dict.fromkeys(outcome.protocol for outcome in outcomes.values())
+    if uncalibrated := sum(outcome.uncalibrated for outcome in outcomes.values()):
+        total = sum(len(tables) for outcome in outcomes.values() for tables in outcome.tables.values())
+        notes.append(f"{uncalibrated} of the {total} runs are uncalibrated, and so is the confidence that they state.")
+    return notes

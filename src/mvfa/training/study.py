@@ -1,179 +1,233 @@
 """Studies: many runs that differ in a seed, a setting or a fold, and the tables that compare them."""
 
 import logging
-import re
-import shutil
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields, replace
-from itertools import combinations
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
-from zlib import crc32
 
-import pandas as pd
+import torch
+from accelerate import PartialState
 
-from mvfa.data.splits import group_folds
 from mvfa.hub.checkpoint import read_config
-from mvfa.options import option, refuse_unknown
-from mvfa.prediction.tables import read_predictions, table_metrics
-from mvfa.tasks import Classes, infer_task
-from mvfa.training.arguments import MVFATrainingArguments
-from mvfa.training.comparison import Comparison, Comparisons, compare
-from mvfa.training.folder import CHECKPOINTS, PREDICTIONS_NAME
-from mvfa.training.run import run
-from mvfa.training.run_data import Splits, load_splits
-from mvfa.training.settings import Settings, read_toml
+from mvfa.models.configuration import AffectConfig
+from mvfa.models.registry import MODEL_TYPES
+from mvfa.options import options_of
+from mvfa.outputs import Outputs
+from mvfa.processes import Processes
+from mvfa.run_files.folder import PREDICTIONS_NAME, locked
+from mvfa.run_files.record import RunRecord
+from mvfa.training.comparison import Outcome, compare
+from mvfa.training.resolution import resolve, training_arguments
+from mvfa.training.run import Shared, carry_out, check_before_reading, finished_results
+from mvfa.training.run_data import RunData
+from mvfa.training.settings import Settings
+from mvfa.training.study_plan import StudyOptions, Table, folder_name
+from mvfa.training.study_tables import TABLE_FILES, Comparisons
 
 logger = logging.getLogger(__name__)
 
-PAPER_SEEDS = [0, 1111, 2222, 3333, 4444]
-STUDIES = Path(__file__).with_name("studies")
-_TABLE_KEYS = ("title", "settings", "first_row", "ablations", "variants", "published")
-Variants = dict[str, dict[str, Any]]
-
-
-@dataclass
-class StudyOptions:
-    """What a study varies."""
-
-    seeds: list[int] | None = option(None, "By default the paper's five, or one seed with --folds.")
-    ablations: list[str] | None = option(
-        None, "Sets of variants: modalities, modules, views, tokens, alpha, fusions, head, context or layout."
-    )
-    variants: list[str] | None = option(
-        None, 'Your own variants, each quoted: "fusion=mse" "views=max,mean dropout=0".'
-    )
-    folds: str | None = option(None, "Cross-validate by group: a number of folds, or all to leave one group out.")
-    plan: str | None = option(None, "Several tables at once: paper, or a TOML file like it.")
+# A study cannot honour these settings, for these reasons.
+_REFUSED = {
+    "push_to_hub": "a study trains many models. Upload the one that you choose with `mvfa push`",
+    "resume_from_checkpoint": "the same command continues each run from its own last checkpoint",
+}
 
 
 def study(**settings: Any) -> Comparisons:
     """Do what `mvfa study` does, with its flags as keywords. `variants` maps each name to its settings.
 
-    Runs share the loaded backbone and what it has read. The same call continues a study that was stopped.
+    Every run is checked before the first one trains. The runs share the data, its splits, the loaded backbone and what
+    that has read. The same call continues a study that was stopped.
+
+    Returns:
+        The tables, which are also written into `output_dir`.
 
     Example:
         >>> mvfa.study(data="sample", output_dir="runs/study", variants={"MSE": {"fusion": "mse"}})
     """
-    options = StudyOptions(
-        **{each.name: settings.pop(each.name) for each in fields(StudyOptions) if each.name in settings}
-    )
     if "seed" in settings:
-        options.seeds = options.seeds or [settings["seed"]]
+        if settings.get("seeds"):
+            raise ValueError("Give --seed or --seeds, and not both.")
+        settings["seeds"] = [settings.pop("seed")]
     if not settings.get("output_dir"):
         raise ValueError("A study needs --output_dir.")
-    if options.plan and (options.ablations or options.variants):
-        raise ValueError("A plan names its own ablations and variants. Give --plan, or those flags.")
-    own: dict[str, Any] = {"title": "Study", "ablations": options.ablations or [], "variants": options.variants or {}}
-    tables = read_plan(options.plan) if options.plan else [own]
-    runner = _Runner(settings, options)
-    variants = [runner.variants(table) for table in tables]  # a misspelt name should not wait for the first table
-    comparisons = Comparisons([runner.compare(table, each) for table, each in zip(tables, variants, strict=True)])
-    if MVFATrainingArguments(output_dir=settings["output_dir"]).should_save:
-        comparisons.save(Path(settings["output_dir"]))
-    return comparisons
+    names = [each.name for each in options_of(StudyOptions) if each.name in settings]
+    options = StudyOptions(**{name: settings.pop(name) for name in names})
+    return _Study({"report": False} | settings, options).conduct()
 
 
-def read_plan(name: str) -> list[dict[str, Any]]:
-    """The tables of a plan."""
-    tables = read_toml(name, STUDIES, "plan").get("tables")
-    if not isinstance(tables, list) or not tables:
-        raise ValueError(f"The plan {name} has no [[tables]].")
-    for table in tables:
-        refuse_unknown(list(table), _TABLE_KEYS, f"a table of the plan {name}")
-    return [{"title": f"Table {number}"} | table for number, table in enumerate(tables, 1)]
+@dataclass(frozen=True)
+class _Variant:
+    """One row of one or more tables.
+
+    Attributes:
+        changes: The settings in which it differs from the study's.
+        folder: Where its runs go.
+    """
+
+    changes: dict[str, Any]
+    settings: Settings
+    folder: Path
+
+    @property
+    def source(self) -> str:
+        """What variants have in common if they share their rows and splits."""
+        return repr((self.settings.run.data, sorted(self.settings.reading.items())))
 
 
-class _Runner:
+@dataclass(frozen=True)
+class _Run:
+    """One seed of one variant, on the fold with this index."""
+
+    variant: _Variant
+    fold: int
+    seed: int
+    folder: Path
+
+    @property
+    def settings(self) -> Settings:
+        arguments = self.variant.settings.arguments | {"seed": self.seed, "output_dir": str(self.folder)}
+        return replace(self.variant.settings, arguments=arguments)
+
+
+class _Study:
     def __init__(self, given: dict[str, Any], options: StudyOptions) -> None:
-        self.given: dict[str, Any] = {"report": False} | given
+        self.given = given
         self.options = options
-        self.seeds = options.seeds or (PAPER_SEEDS[:1] if options.folds else PAPER_SEEDS)
-        self.backbones: dict[Any, Any] = {}
-        self._loaded: tuple[str, Splits] | None = None
-        self._finished: set[Path] = set()
+        self.folder = Path(given["output_dir"])
+        self.processes = Processes.launched(cpu=given.get("device_map") == "cpu" or bool(given.get("use_cpu")))
+        self.data: dict[str, RunData] = {}
+        self.configs: dict[Path, AffectConfig] = {}
 
-    def variants(self, table: Mapping[str, Any]) -> Variants:
-        """The table's rows, each as the settings in which it differs from the given ones."""
-        base = table.get("settings", {})
-        variants: Variants = {table.get("first_row", "full"): {}}
-        settings = Settings.of(self.given | base)
-        known = read_toml("_ablations", STUDIES, "plan")[settings.run.model_type or ""]
-        for name in table.get("ablations", []):
-            if name != "modalities" and name not in known:
-                raise ValueError(
-                    f"{name!r} is not an ablation of this model. Choose from modalities, {', '.join(known)}."
-                )
-            variants |= known.get(name) or dict(self._modality_subsets(settings))
-        variants = {name: base | changes for name, changes in (variants | table.get("variants", {})).items()}
-        for changes in variants.values():
-            Settings.of(self.given | changes)
-        return variants
+    def conduct(self) -> Comparisons:
+        tables = [(table, self._variants(table)) for table in self.options.tables()]
+        variants = list({variant.folder: variant for _, rows in tables for variant in rows.values()}.values())
+        outputs = Outputs(overwrite=self.options.overwrite)
+        self.processes.from_main(lambda: self._check_outputs(outputs))
+        self._read(variants)
+        outputs.inputs += [file for data in self.data.values() for file in data.data.files]
+        self.processes.from_main(lambda: self._check_outputs(outputs))
+        pending = [run for variant in variants for run in self._pending_runs(variant)]
+        for table, rows in tables:
+            self._refuse_unused(table, rows)
 
-    def compare(self, table: Mapping[str, Any], variants: Variants) -> Comparison:
-        results = {
-            name: pd.concat([self._seed(changes, seed) for seed in self.seeds]) for name, changes in variants.items()
-        }
-        return compare(table["title"], results, table.get("published", {}))
+        with ExitStack() as held:
+            self.processes.from_main(lambda: held.enter_context(locked(self.folder)))
+            self._train(pending)
+            return self.processes.from_main(lambda: self._tabulate(tables, outputs))
 
-    def _seed(self, changes: dict[str, Any], seed: int) -> pd.DataFrame:
-        """One row of test metrics for each fold, and with several folds one more for their pooled predictions."""
-        folder = Path(self.given["output_dir"]) / _folder_name(changes) / f"seed-{seed}"
-        settings = Settings.of(self.given | changes | {"seed": seed})
-        results, tables = [], []
-        for fold, splits in self._folds(settings):
-            output_dir = settings.arguments["output_dir"] = str(folder / fold)
-            if Path(output_dir) not in self._finished:
-                logger.info("Run %s", output_dir)
-                run(settings, splits, self.backbones)
-                self._finished.add(Path(output_dir))
-            for checkpoint in Path(output_dir).glob(CHECKPOINTS):  # the run's best model stays
-                shutil.rmtree(checkpoint, ignore_errors=True)
-            tables.append(read_predictions(Path(output_dir) / PREDICTIONS_NAME))
-            score_range = read_config(output_dir, {})["score_range"]
-            results.append({"seed": seed, "fold": fold or "all"} | table_metrics(tables[-1], score_range))
-        if len(tables) > 1:
-            results.append({"seed": seed, "fold": "all"} | table_metrics(pd.concat(tables), score_range))
-        return pd.DataFrame(results)
+    def _variants(self, table: Table) -> dict[str, _Variant]:
+        first = self._variant(table.settings)
 
-    def _splits(self, settings: Settings) -> Splits:
-        key = repr((settings.run.data, settings.run.reading(), settings.config.get("modalities"), settings.features))
-        if self._loaded is None or self._loaded[0] != key:
-            self._loaded = key, load_splits(settings)
-        return self._loaded[1]
+        def modalities() -> list[str]:
+            if first.settings.modalities:
+                return first.settings.modalities
+            self._read([first])
+            return self.data[first.source].trainable_modalities(first.settings, self.processes)
 
-    def _folds(self, settings: Settings) -> Iterator[tuple[str, Splits]]:
-        splits, folds = self._splits(settings), str(self.options.folds or "")
-        if not folds:
-            if all(row.label is None for row in splits.rows.get("test", ())):
-                raise ValueError(f"{settings.run.data} has no labelled test rows. Add some, or give --folds.")
-            yield "", splits
-            return
-        if folds != "all" and not folds.isdigit():
-            raise ValueError(f"folds is a number or all, not {folds!r}.")
-        rows = [row for split in splits.rows.values() for row in split]
-        task = infer_task(rows, *map(settings.config.get, ("task", "labels", "score_range")))  # the same in each fold
-        settings.config |= (
-            {"labels": list(task.labels)} if isinstance(task, Classes) else {"score_range": [task.low, task.high]}
-        )
-        for number, parts in enumerate(group_folds(rows, None if folds == "all" else int(folds)), 1):
-            yield f"fold-{number}", replace(splits, rows=dict(zip(("train", "validation", "test"), parts, strict=True)))
+        rows = table.rows(first.settings.config_class.model_type, modalities)
+        return {name: self._variant(changes) for name, changes in rows.items()}
 
-    def _modality_subsets(self, settings: Settings) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Each modality left out, and each one alone."""
-        rows = self._splits(settings).rows["train"]
-        present = ["text"] * any(row.text for row in rows) + sorted({name for row in rows for name in row.streams})
-        modalities = settings.config.get("modalities") or present
-        for size in sorted({len(modalities) - 1, 1} - {0, len(modalities)}, reverse=True):
-            for subset in combinations(modalities, size):
-                yield " + ".join(subset), {"modalities": list(subset)}
+    def _variant(self, changes: dict[str, Any]) -> _Variant:
+        for name in ("seed", "output_dir"):
+            if name in changes:
+                raise ValueError(f"A variant cannot set {name}, which the study gives to each run.")
+        settings = Settings.of(self.given | changes)
+        for name, reason in _REFUSED.items():
+            if settings.arguments.get(name):
+                raise ValueError(f"A study does not take --{name}: {reason}.")
+        # This refuses a bad argument, or a device that several processes cannot share.
+        training_arguments(settings, self.processes)
+        if self.processes.count > 1 and not settings.on_cpu and torch.accelerator.is_available():
+            own_device = replace(settings.placement, device_map=str(PartialState().device))
+            settings = replace(settings, placement=own_device)
+        return _Variant(changes, settings, self.folder / folder_name(changes))
 
+    def _check_outputs(self, outputs: Outputs) -> None:
+        for name in TABLE_FILES:
+            outputs.check(self.folder / name)
 
-def _folder_name(changes: dict[str, Any]) -> str:
-    """Named after the settings, so that a run that stands in several tables is trained once."""
-    spelled = " ".join(f"{name}={value}" for name, value in sorted(changes.items()))
-    return (
-        f"{re.sub(r'[^0-9A-Za-z_.]+', '-', spelled).strip('-')[:80]}-{crc32(spelled.encode()):08x}"
-        if changes
-        else "full"
-    )
+    def _read(self, variants: list[_Variant]) -> None:
+        """Read and divide each data set once, with all the modalities that any of its variants needs."""
+        by_source = defaultdict(list)
+        for variant in variants:
+            by_source[variant.source].append(variant.settings)
+        for source, runs in by_source.items():
+            if source not in self.data or not self.data[source].serves(runs):
+                self.data[source] = RunData(runs, self.options.folds, self.processes)
+            if not self.data[source].protocol.test_rows:
+                raise ValueError(f"{runs[0].run.data} has no labelled test rows. Add some, or give --folds.")
+
+    def _runs(self, variant: _Variant) -> Iterator[_Run]:
+        for fold in range(len(self.data[variant.source].partitions)):
+            for seed in self.options.seeds or ():
+                folder = variant.folder / f"seed-{seed}"
+                yield _Run(variant, fold, seed, folder / f"fold-{fold + 1}" if self.options.folds else folder)
+
+    def _pending_runs(self, variant: _Variant) -> list[_Run]:
+        """Extract a variant's features with all processes, check each of its runs, and return those to be trained."""
+        data = self.data[variant.source]
+        data.splits(variant.settings, processes=self.processes)
+        runs = list(self._runs(variant))
+
+        def check() -> tuple[AffectConfig, list[bool]]:
+            is_pending = []
+            with self.processes.apart():
+                for run in runs:
+                    check_before_reading(run.settings)
+                    resolved = resolve(run.settings, data.splits(run.settings, run.fold))
+                    is_pending.append(finished_results(resolved) is None)
+            # The processor checks what needs the tokenizer, such as the prompt.
+            MODEL_TYPES[resolved.config.model_type].processor(resolved.config)
+            return resolved.config, is_pending
+
+        self.configs[variant.folder], is_pending = self.processes.from_main(check)
+        return [run for run, is_due in zip(runs, is_pending, strict=True) if is_due]
+
+    def _refuse_unused(self, table: Table, rows: Mapping[str, _Variant]) -> None:
+        """Refuse a flag that has no effect on any row, and a change of the user's that has none on its own row."""
+        configs = {name: self.configs[variant.folder] for name, variant in rows.items()}
+        for name, changes in table.variants.items():
+            configs[name].refuse_unused(changes)
+        for flag, value in self.given.items():
+            refusals = []
+            for config in configs.values():
+                try:
+                    config.refuse_unused({flag: value})
+                except ValueError as refusal:
+                    refusals.append(refusal)
+            if len(refusals) == len(configs):
+                raise refusals[0]
+
+    def _train(self, runs: list[_Run]) -> None:
+        """Each process trains its share of the runs alone, so the results are those of a single process."""
+        shared = Shared()
+        with self.processes.apart():
+            for run in self.processes.share(runs):
+                logger.info("Run %s", run.folder)
+                splits = self.data[run.variant.source].splits(run.settings, run.fold)
+                carry_out(resolve(run.settings, splits), shared, keep_checkpoints=False)
+        self.processes.wait()
+
+    def _tabulate(self, tables: list[tuple[Table, dict[str, _Variant]]], outputs: Outputs) -> Comparisons:
+        comparisons = []
+        for table, rows in tables:
+            outcomes = {name: self._outcome(variant) for name, variant in rows.items()}
+            comparisons.append(compare(table.title, outcomes, table.published))
+        Comparisons(comparisons).save(self.folder, outputs)
+        return Comparisons(comparisons)
+
+    def _outcome(self, variant: _Variant) -> Outcome:
+        data, task = self.data[variant.source], self.configs[variant.folder].get_task()
+        tables = defaultdict(list)
+        uncalibrated = 0
+        for run in self._runs(variant):
+            tables[run.seed].append(task.read_table(run.folder / PREDICTIONS_NAME))
+            uncalibrated += read_config(str(run.folder), {})["calibration"] is None
+        rows = [row for division in data.partitions for row in division.parts(data.data.rows)["test"]]
+        record = RunRecord.read(run.folder)
+        protocol = data.protocol.sentence() if self.options.folds or record is None else str(record.protocol)
+        return Outcome(task, dict(tables), rows, protocol, uncalibrated)

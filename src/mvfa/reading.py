@@ -1,0 +1,69 @@
+"""What every command does when it reads data: take the user's options, and account for what is missing."""
+
+import logging
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from mvfa.data.options import ReadOptions
+from mvfa.utterance import Utterance
+
+if TYPE_CHECKING:
+    from mvfa.data.loading import Data
+
+logger = logging.getLogger(__name__)
+
+MIN_COVERAGE = 0.5
+MIN_COVERAGE_HELP = "Stop if a modality is in a smaller share of the rows than this."
+_SHOWN_CAUSES = 3
+
+
+def read_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Check fields of `ReadOptions`, and return them with `columns` as a dict, even if it came as pairs."""
+    options = dict(given)
+    columns = options.get("columns")
+    if columns and not isinstance(columns, Mapping):
+        if isinstance(columns, str) or not all("=" in pair for pair in columns):
+            raise ValueError(f"columns takes a list of pairs such as text=Utterance, not {columns!r}.")
+        options["columns"] = dict(pair.split("=", 1) for pair in columns)
+    ReadOptions(**options)
+    return options
+
+
+def read_data(path: Any, **options: Any) -> "Data":
+    """Do what `open_data` does, and log which files and columns were used and ignored."""
+    # It needs `datasets`, which a program that only imports mvfa should not have to install.
+    from mvfa.data.loading import open_data
+
+    data = open_data(path, **options)
+    logger.info("\n  ".join([f"{path} has {len(data.rows):,} rows.", *data.usage.lines()]))
+    return data
+
+
+def modalities_of(row: Utterance) -> set[str]:
+    """Return the modalities for which a row has a text, features or a media file."""
+    return {*row.streams, *row.media, *(["text"] if row.text.strip() else [])}
+
+
+def check_coverage(rows: Sequence[Utterance], modalities: Collection[str], least: float, described: str) -> None:
+    """Raise a `ValueError` that gives the causes if one of the modalities is in too few of the rows.
+
+    Args:
+        rows: Rows whose media have become features.
+        least: The share of the rows that must have each modality.
+        described: What the rows are, for the message, such as `training rows of clips.csv`.
+    """
+    for name in modalities:
+        lacking = [row for row in rows if name not in modalities_of(row)]
+        if len(rows) - len(lacking) >= least * len(rows):
+            continue
+        # A note may end on a detail of its own row, such as a file's name.
+        notes = Counter(note.partition(":")[0] for row in lacking for note in row.notes)
+        causes = [f"{note} in {count:,}" for note, count in notes.most_common(_SHOWN_CAUSES)]
+        if len(lacking) == len(rows) and not causes:
+            causes = [f"no column gives it; name yours with --columns {name}=NAME"]
+        raise ValueError(
+            f"{len(lacking):,} of the {len(rows):,} {described} have no {name} "
+            f"({'; '.join(causes) or 'their cells are empty'}), first at {lacking[0].origin or lacking[0].id}. "
+            f"Mend that, or leave {name} out of --modalities. If it is meant to be so rare, lower --min_coverage."
+        )

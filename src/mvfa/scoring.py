@@ -1,0 +1,96 @@
+"""What `mvfa evaluate` does: score a saved model on the labelled rows that are fair to score it on."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from mvfa.files import write_json
+from mvfa.inference import Predictor, check_prediction_options
+from mvfa.prediction.loop import BATCH_SIZE
+from mvfa.prediction.robustness import robustness_table
+from mvfa.prediction.summary import summarize
+from mvfa.reading import MIN_COVERAGE, check_coverage
+from mvfa.run_files.selection import score_unseen, select_rows
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The outcome of `evaluate`.
+
+    Attributes:
+        results: What its JSON file holds: the metrics, the `protocol`, the count of `statuses`, and any `robustness`.
+        summary: The same as lines for a person to read.
+    """
+
+    results: dict[str, Any]
+    summary: str
+
+
+def evaluate(
+    predictor: Predictor,
+    data: str | os.PathLike[str],
+    *,
+    split: str | None = None,
+    robustness: bool = False,
+    output: str | os.PathLike[str] | None = None,
+    overwrite: bool = False,
+    min_coverage: float = MIN_COVERAGE,
+    batch_size: int = BATCH_SIZE,
+    **reading: Any,
+) -> Evaluation:
+    """Score a model on a table.
+
+    Args:
+        split: The rows to score. By default they are those that `select_rows` chooses.
+        robustness: Whether to score with modalities missing or noisy too.
+        output: A JSON file for the results.
+        overwrite: Whether that may replace a file that is neither an input nor an earlier output.
+        min_coverage: The share of the rows that must have each modality.
+        reading: As for `Predictor.open`.
+    """
+    check_prediction_options(None, batch_size)
+    processes = predictor.processes
+    opened = predictor.open(data, labels=True, **reading)
+    outputs = predictor.outputs(opened, overwrite)
+    if output is not None:
+        processes.from_main(lambda: outputs.check(output))
+    selection = select_rows(opened.rows, split, predictor.name, predictor.processor.config, opened.name)
+    if all(row.label is None for row in selection.rows):
+        raise ValueError(
+            f"None of the {selection.title.lower()} of {data} has a label, so there is nothing to score. "
+            "Fill a 'label' column, or name yours: --columns label=NAME."
+        )
+    examples = predictor.encode(opened, selection.rows)
+    labelled = [example.row for example in examples if example.target is not None]
+    check_coverage(labelled, opened.options.modalities or (), min_coverage, f"rows to score in {data}")
+    seen = None if selection.seen is None else _of_labelled(selection.seen, examples)
+    # Rows without a label have given their context by now.
+    examples = _of_labelled(examples, examples)
+
+    if robustness:
+        predictor.model.prepare(examples, processes=processes)
+    predictions = predictor.predict(examples, batch_size)
+    unseen, warning = ({}, None) if seen is None else score_unseen(predictions, seen)
+    protocol = f"{selection.protocol} {warning}" if warning else selection.protocol
+    results = {**predictions.metrics(), **unseen, "protocol": protocol, "statuses": predictions.status_counts()}
+    lines = [summarize(predictions, selection.title), f"Protocol: {protocol}"]
+    if robustness:
+        table: pd.DataFrame = robustness_table(
+            predictor.model, predictor.processor, examples, batch_size=batch_size, processes=processes
+        )
+        results["robustness"] = table.to_dict("records")
+        lines.append(table.to_string(index=False, float_format="{:.4f}".format))
+
+    def write() -> None:
+        with outputs.writing(output or "") as scratch:
+            write_json(results, scratch)
+
+    if output is not None:
+        processes.from_main(write)
+    return Evaluation(results, "\n".join(lines))
+
+
+def _of_labelled(values: list[Any], examples: list[Any]) -> list[Any]:
+    return [value for value, example in zip(values, examples, strict=True) if example.target is not None]

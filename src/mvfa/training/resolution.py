@@ -1,0 +1,200 @@
+"""Completing a run's settings from its data, once, into the objects that it trains with and is known by."""
+
+import json
+import os
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, TrainingArguments
+from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
+
+from mvfa.digests import file_digest, model_folder_digest
+from mvfa.hardware import fastest_dtype
+from mvfa.models.configuration import AffectConfig
+from mvfa.options import options_of
+from mvfa.placement import single_device
+from mvfa.processes import ALONE, Processes
+from mvfa.reading import modalities_of
+from mvfa.run_files.record import RunRecord
+from mvfa.training.arguments import MVFATrainingArguments
+from mvfa.training.finetuning import inherited_settings
+from mvfa.training.run_data import Splits
+from mvfa.training.settings import Settings
+
+# The arguments that transformers declares cannot carry our mark `incidental`. Those whose names start like this only
+# say where a run is saved, how it is logged, or how its batches travel.
+_INCIDENTAL_IN_TRANSFORMERS = (
+    *("output_dir", "resume_from_checkpoint", "save_total_limit", "push_to_hub", "hub_"),
+    *("log", "disable_tqdm", "report_to", "run_name", "project", "trackio_", "debug", "skip_memory_metrics"),
+    *("dataloader_", "ddp_", "local_rank", "use_cpu", "torch_empty_cache_steps"),
+)
+# These of the training arguments are suited to the model and the number of rows.
+_SHOWN_ARGUMENTS = ("num_train_epochs", "per_device_train_batch_size", "learning_rate")
+_SHOWN_ITEMS = 12
+
+
+class _PlacedArguments(MVFATrainingArguments):
+    """Arguments that train on the device which the user named. The parent's always take the first GPU."""
+
+    _named_device: torch.device | None = None
+
+    @property
+    def device(self) -> torch.device:
+        return self._named_device or super().device
+
+    def place(self, device: torch.device) -> None:
+        """Have the Trainer, and the Accelerator that it makes, use this device."""
+        self._named_device = self.distributed_state.device = device
+        if device.type == "cuda" and device.index is not None:
+            torch.cuda.set_device(device)
+
+
+@dataclass(frozen=True)
+class ResolvedRun:
+    """A run in which no choice is left open.
+
+    Attributes:
+        settings: What the user gave.
+        arguments: They also set up Accelerate for this process, so train with them before resolving another run.
+        placement: `dtype` and any `device_map`, for building the model.
+        source: The config of the model to fine-tune, if there is one.
+        record: The run's identity, as `run.json` will hold it.
+    """
+
+    settings: Settings
+    splits: Splits
+    config: AffectConfig
+    arguments: MVFATrainingArguments
+    placement: dict[str, Any]
+    source: AffectConfig | None
+    record: RunRecord
+
+    def describe(self) -> str:
+        """Return a few lines on what is trained where, and on the settings that were chosen from the data."""
+        config, given = self.config, self.settings.config | self.settings.arguments
+        chosen = {
+            each.name: getattr(config, each.name) for each in options_of(config) if each.metadata.get("from_data")
+        }
+        chosen |= {name: getattr(self.arguments, name) for name in _SHOWN_ARGUMENTS}
+        unused = config.unused_settings()
+        shown = [
+            f"{name}={_typed(value)}"
+            for name, value in chosen.items()
+            if name not in given and name not in unused and value is not None
+        ]
+        counts = ", ".join(f"{len(rows):,} {name}" for name, rows in self.splits.rows.items())
+        backbone = f" on {config.base_model_name_or_path}" if config.base_model_name_or_path else ""
+        return (
+            f"Training {config.model_type}{backbone}, with {counts} rows.\n"
+            f"  Device: {self.record.device}, {self.placement['dtype']}.\n"
+            f"  Chosen from the data: {' '.join(shown) or 'nothing'}"
+        )
+
+
+def training_arguments(settings: Settings, processes: Processes = ALONE) -> MVFATrainingArguments:
+    """Check and build the given training arguments, for the device that `device_map` names."""
+    device_map = settings.placement.device_map
+    if settings.arguments.get("use_cpu") and device_map not in (None, "cpu"):
+        raise ValueError(f"--use_cpu contradicts --device_map {device_map}. Give one of them.")
+    if processes.count > 1 and device_map not in (None, "cpu"):
+        raise ValueError(f"Each of several processes takes a GPU of its own, so --device_map cannot be {device_map}.")
+    # Accelerate joins processes that have no GPU only when it is told to use the CPU.
+    on_cpu = settings.on_cpu or (processes.count > 1 and not torch.accelerator.is_available())
+    arguments = _PlacedArguments(**settings.arguments | {"use_cpu": on_cpu})
+    device = single_device(device_map)
+    if device is not None:
+        arguments.place(device)
+    return arguments
+
+
+def resolve(settings: Settings, splits: Splits, processes: Processes = ALONE) -> ResolvedRun:
+    """Make every choice that the settings leave open, and check the result. No weights are loaded.
+
+    Args:
+        processes: Those that will train this one model together.
+    """
+    source = AutoConfig.from_pretrained(settings.run.model, trust_remote_code=False) if settings.run.model else None
+    config = _configure(settings, splits, source)
+    used = set(config.modalities or ())
+    trainable = sum(row.label is not None and not used.isdisjoint(modalities_of(row)) for row in splits.rows["train"])
+    validates = any(row.label is not None for row in splits.rows.get("validation", ()))
+    arguments = training_arguments(settings, processes).completed(config, trainable, validates)
+    metrics = ["loss", *config.get_task().metric_names()]
+    if str(arguments.metric_for_best_model).removeprefix("eval_") not in metrics:
+        raise ValueError(
+            f"metric_for_best_model is {arguments.metric_for_best_model!r}. "
+            f"For this task choose from {', '.join(metrics[:20])}."
+        )
+
+    device_map = settings.placement.device_map or str(arguments.device)
+    placement = {"dtype": settings.placement.dtype or str(fastest_dtype(device_map)).removeprefix("torch.")}
+    if device_map != "cpu" or torch.accelerator.is_available():
+        placement["device_map"] = device_map
+    decisive = _config_identity(config) | _arguments_identity(arguments)
+    record = RunRecord(
+        settings=decisive | {"dtype": placement["dtype"], "processes": processes.count},
+        data=splits.digests | _weights_identity(settings, config),
+        columns=splits.columns,
+        protocol=splits.record.protocol,
+        device=device_map,
+    )
+    return ResolvedRun(settings, splits, config, arguments, placement, source, record)
+
+
+def _configure(settings: Settings, splits: Splits, source: AffectConfig | None) -> AffectConfig:
+    inherited = inherited_settings(source, splits.task_rows, settings.config) if source else {}
+    backbone, revision = inherited.pop("backbone", None), inherited.pop("backbone_revision", None)
+    if settings.run.backbone or settings.run.backbone_revision:
+        backbone, revision = settings.run.backbone or backbone, settings.run.backbone_revision
+    config = settings.config_class.from_data(
+        splits.rows["train"], backbone, revision, defaults=splits.config | inherited, **settings.config
+    )
+    if settings.run.backbone_revision and not config.base_model_revision:
+        raise ValueError("--backbone_revision needs a backbone from the Hub. Leave it out.")
+    return config
+
+
+def _config_identity(config: AffectConfig) -> dict[str, Any]:
+    values = json.loads(config.to_json_string(use_diff=False))
+    incidental = {each.name for each in fields(config) if each.metadata.get("incidental")}
+    # A local backbone is known by its content, wherever it stands.
+    if not config.base_model_revision:
+        incidental.add("base_model_name_or_path")
+    identity = {"model_type": config.model_type}
+    for name in sorted(config.stored_fields() - incidental):
+        value = values.get(name)
+        # A config that transformers wrote, such as a text encoder's, notes where and by which release it was read.
+        if isinstance(value, dict):
+            value = {key: each for key, each in value.items() if key not in ("transformers_version", "_name_or_path")}
+        identity[name] = value
+    return identity
+
+
+def _arguments_identity(arguments: MVFATrainingArguments) -> dict[str, Any]:
+    marked = {each.name for each in fields(arguments) if each.metadata.get("incidental")}
+    marked.update(getattr(arguments, "incidental", ()))
+    inherited = {each.name for each in fields(TrainingArguments)}
+    return {
+        name: value
+        for name, value in arguments.to_dict().items()
+        if name not in marked and not (name in inherited and name.startswith(_INCIDENTAL_IN_TRANSFORMERS))
+    }
+
+
+def _weights_identity(settings: Settings, config: AffectConfig) -> dict[str, str]:
+    digests = {}
+    if config.base_model_name_or_path and not config.base_model_revision:
+        digests["backbone's files"] = model_folder_digest(config.base_model_name_or_path)
+    if settings.run.model:
+        weights = os.fspath(cached_file(settings.run.model, SAFE_WEIGHTS_NAME))
+        digests["source model's weights"] = file_digest(Path(weights))
+    return digests
+
+
+def _typed(value: Any) -> str:
+    if not isinstance(value, list):
+        return str(value)
+    more = ",..." if len(value) > _SHOWN_ITEMS else ""
+    return ",".join(map(str, value[:_SHOWN_ITEMS])) + more
