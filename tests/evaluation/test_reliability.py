@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from mvfa.evaluation.reliability import aurc, confidence_metrics, errors_caught, reliability_bins, risk_coverage
-from mvfa.prediction.tables import table_metrics
+from mvfa.tasks import Classes
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -29,7 +29,7 @@ def test_a_worked_example():
 
 def test_a_table_is_judged_by_its_predictions_where_they_are_not_the_most_probable():
     row = {"label": "b", "prediction": "b", "confidence": 0.3, "p_a": 0.7, "p_b": 0.3, "review_score": 0.9}
-    metrics = table_metrics(pd.DataFrame([row | {"status": "ok"}, row | {"status": "ok", "review_score": 0.1}]))
+    metrics = Classes(("a", "b")).metrics(pd.DataFrame([row, row | {"review_score": 0.1}]))
     assert (metrics["aurc"], metrics["ece"]) == (0, pytest.approx(0.7))
 
 

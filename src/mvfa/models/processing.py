@@ -36,7 +36,7 @@ class Example:
     Attributes:
         text: Its tokens in the form that its model takes, or `None` without text.
         target: What the task makes of its label, or `None` without one.
-        bundle: Rows with the same or close numbers are cheapest in the same batch.
+        batch_group: Rows with the same or close numbers are cheapest in the same batch.
         notes: What is irregular about it, for the `status` of its prediction.
     """
 
@@ -44,7 +44,7 @@ class Example:
     text: Any
     streams: Mapping[str, np.ndarray]
     target: Any
-    bundle: int
+    batch_group: int
     notes: tuple[str, ...]
 
     @property
@@ -91,12 +91,12 @@ class AffectProcessor(ProcessorMixin):
         if self.config.uses_text and rows:
             texts = self._encode_texts(rows, training)
         examples = []
-        for row, (text, bundle, cut) in zip(rows, texts, strict=True):
+        for row, (text, batch_group, cut) in zip(rows, texts, strict=True):
             matched = {name: matched_frames(row, name, spec) for name, spec in self.config.streams.items()}
             streams = {name: frames for name, frames in matched.items() if frames is not None}
             notes = self._notes(row, text is not None, cut, streams)
             target = self.task.target(row) if labels and row.label is not None else None
-            examples.append(Example(row, text, streams, target, bundle, notes))
+            examples.append(Example(row, text, streams, target, batch_group, notes))
         return examples
 
     def _notes(
@@ -164,10 +164,10 @@ class AffectProcessor(ProcessorMixin):
         return results
 
     def _encode_texts(self, rows: Sequence[Utterance], training: bool) -> Sequence[tuple[Any, int, bool]]:
-        """For each row: its text as the model takes it, its bundle, and whether it was cut."""
+        """For each row: its text as the model takes it, its batch group, and whether it was cut."""
         texts = [self._clean(row.text) for row in rows]
         tokens = self._tokenize(texts, self.config.max_text_tokens, special_tokens=True)
-        # Each row is a bundle of its own, numbered so that prediction batches rows of similar length.
+        # Each row is a group of its own, numbered so that prediction batches rows of similar length.
         return [(ids if texts[at] else None, len(ids) * len(rows) + at, cut) for at, (ids, cut) in enumerate(tokens)]
 
     def _collate_texts(self, texts: Sequence[Any]) -> dict[str, Any]:

@@ -60,7 +60,7 @@ def predict_examples(
     if batch_size < 1:
         raise ValueError(f"batch_size must be at least 1, not {batch_size}.")
     model.eval()
-    order = np.argsort([example.bundle for example in examples], kind="stable")
+    order = np.argsort([example.batch_group for example in examples], kind="stable")
     own_batches = processes.share(list(enumerate(batches(order.tolist(), batch_size))))
     results = []
     for number, rows in tqdm(

@@ -187,12 +187,3 @@ def _of_one_type(cells: Sequence[Any]) -> pd.Series:
     if len(kinds) > 1 and not kinds <= {int, float}:
         cells = [None if cell is None else str(cell) for cell in cells]
     return pd.Series(cells, dtype=object if int in kinds else None)
-
-
-def __getattr__(name: str) -> Any:
-    """To be removed."""
-    if name not in ("BATCH_SIZE", "predict_examples"):
-        raise AttributeError(name)
-    from mvfa.prediction import loop
-
-    return getattr(loop, name)

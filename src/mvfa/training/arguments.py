@@ -59,7 +59,7 @@ class MVFATrainingArguments(TrainingArguments):
 
     early_stopping_patience: int = option(8, "Evaluations without a new best before stopping; 0 never stops.")
     weight_averaging: float = option(0.15, "Evaluate a running mean over about this share of the steps; 0 for none.")
-    preamble_budget_gb: float | None = option(None, "Memory for kept preambles; by default half of what is free.")
+    preamble_budget_gb: float | None = option(None, "Memory for kept keys and values; by default half of what is free.")
     calibrate: bool = option(True, "Calibrate confidence on the validation rows when training ends.")
 
     def __post_init__(self) -> None:

@@ -34,10 +34,6 @@ def inherited_settings(source: AffectConfig, rows: Sequence[Utterance], given: M
     return settings | {"backbone": source.base_model_name_or_path, "backbone_revision": source.base_model_revision}
 
 
-def inherited_codes(source: AffectConfig, config: AffectConfig) -> None:
-    """To be removed."""
-
-
 @torch.no_grad()
 def adopt_weights(model: AffectModel, source: AffectConfig, name: str) -> str:
     """Copy into `model` the weights of a saved model that still apply.

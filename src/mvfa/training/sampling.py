@@ -43,7 +43,7 @@ class RowSampler(Sampler[Draw]):
     ) -> None:
         groups = defaultdict(list)
         for row, example in enumerate(examples):
-            groups[example.bundle].append(row)
+            groups[example.batch_group].append(row)
         self.groups, self.rows, self.lengths = list(groups.values()), len(examples), lengths
         self.seed, self.epoch = seed, 0
         self.batch_rows = args.train_batch_size * args.world_size
@@ -76,6 +76,8 @@ class TrainingRows(Dataset[tuple[Example, Draw]]):
 
     def __init__(self, examples: Sequence[Example], modality_dropout: float, seed: int) -> None:
         self.examples, self.modality_dropout, self.seed = examples, modality_dropout, seed
+        self.most_modalities = max(len(example.modalities) for example in examples)
+        self._chances: dict[int, np.ndarray] = {}
 
     def __len__(self) -> int:
         return len(self.examples)
@@ -83,6 +85,9 @@ class TrainingRows(Dataset[tuple[Example, Draw]]):
     def __getitem__(self, draw: Draw) -> tuple[Example, Draw]:
         example = self.examples[draw.row]
         present = example.modalities
-        chances = np.random.default_rng((self.seed, draw.epoch, draw.row, 1)).random(len(present))
+        if draw.epoch not in self._chances:
+            random = np.random.default_rng((self.seed, draw.epoch, 1))
+            self._chances = {draw.epoch: random.random((len(self.examples), self.most_modalities))}
+        chances = self._chances[draw.epoch][draw.row, : len(present)].tolist()
         hidden = [name for name, chance in zip(present, chances, strict=True) if chance < self.modality_dropout]
         return example.without(hidden) if 0 < len(hidden) < len(present) else example, draw

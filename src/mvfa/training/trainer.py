@@ -164,6 +164,11 @@ class MVFATrainer(Trainer):
         self.losses.add(self.state.global_step + 1, offered["row_indices"], loss)
         return (loss, output) if return_outputs else loss
 
+    def _clip_grad_norm(self, model: nn.Module) -> torch.Tensor:
+        # The parent walks all of the frozen backbone's parameters too, three times in each step.
+        trained = [each for group in self.optimizer.param_groups for each in group["params"]]
+        return self.accelerator.clip_grad_norm_(trained, self.args.max_grad_norm)
+
     def _maybe_log_save_evaluate(self, *args: Any, **kwargs: Any) -> None:
         if self.control.should_log or self.control.should_evaluate or self.control.should_save:
             self.losses.check(self.examples, self.processes)
