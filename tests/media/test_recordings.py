@@ -6,7 +6,7 @@ from media.samples import RATE, babble, scene, tone, write
 
 from mvfa.media.recordings import read_recordings
 from mvfa.media.speech import speech_spans
-from mvfa.media.suffixes import is_recording, skipped_files
+from mvfa.media.suffixes import skipped_files
 from mvfa.utterance import Utterance
 
 
@@ -29,9 +29,6 @@ def test_a_folder_gives_one_unrelated_row_per_clip(tmp_path):
     rows = read_recordings(tmp_path)
     assert [(row.id, row.end) for row in rows] == [("B.MP4", None), ("more/a.wav", 2)]
     assert rows[0].dialogue != rows[1].dialogue
-    assert is_recording(tmp_path) and is_recording(tmp_path / "B.MP4")
-    (tmp_path / "labels.csv").touch()
-    assert not is_recording(tmp_path) and not is_recording(tmp_path / "labels.csv")
     with pytest.raises(ValueError, match="no audio or video file"):
         read_recordings(tmp_path / "absent.mp4")
 

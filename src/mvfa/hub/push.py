@@ -191,8 +191,3 @@ def _card_of(folder: Path, config_json: bytes) -> str:
         Path(scratch, CONFIG_NAME).write_bytes(config_json)
         write_card(scratch, {})
         return Path(scratch, CARD_NAME).read_text(encoding="utf-8")
-
-
-def replace_paths(config: dict[str, Any], backbone: None, api: HfApi) -> None:
-    """Use `check_push`."""
-    _has_local_backbone(AutoConfig.for_model(**config), backbone)

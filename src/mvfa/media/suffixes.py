@@ -1,4 +1,4 @@
-"""Telling recordings from tables by their names, without any media library."""
+"""Finding media files by their names, without any media library."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,6 @@ AUDIO_SUFFIXES = frozenset({".aac", ".aif", ".aiff", ".flac", ".m4a", ".mp3", ".
 VIDEO_SUFFIXES = frozenset({".3gp", ".avi", ".flv", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".webm", ".wmv"})
 MEDIA_SUFFIXES = AUDIO_SUFFIXES | VIDEO_SUFFIXES
 SUBTITLE_SUFFIXES = frozenset({".srt", ".vtt"})
-TABLE_SUFFIXES = frozenset({".csv", ".jsonl", ".parquet", ".pkl", ".tsv", ".xlsx"})
 
 
 def files_in(folder: Path, suffixes: frozenset[str]) -> list[Path]:
@@ -22,14 +21,6 @@ def skipped_files(folder: str | os.PathLike[str]) -> list[Path]:
     """
     read = set(files_in(Path(folder), MEDIA_SUFFIXES))
     return [path for path in _visible(Path(folder)) if path not in read and (path.is_symlink() or not path.is_dir())]
-
-
-def is_recording(path: str | os.PathLike[str]) -> bool:
-    """Whether `path` names a media file, or a folder that holds media files and no table."""
-    path = Path(path)
-    if path.is_dir():
-        return bool(files_in(path, MEDIA_SUFFIXES)) and not files_in(path, TABLE_SUFFIXES)
-    return path.suffix.lower() in MEDIA_SUFFIXES
 
 
 def _visible(folder: Path) -> list[Path]:
