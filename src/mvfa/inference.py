@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
-import torch
 from huggingface_hub import try_to_load_from_cache
 from transformers.utils import CONFIG_NAME
 
 from mvfa.data.options import fold
 from mvfa.data.writing import check_table_path, write_table
+from mvfa.hardware import default_device
 from mvfa.hub.checkpoint import read_config
 from mvfa.media.suffixes import SUBTITLE_SUFFIXES
 from mvfa.models.modeling import AffectModel
@@ -66,7 +66,7 @@ class Predictor:
         self.processor.features.processes = processes
         self._moved = self._locate_backbone(backbone)
 
-    def _locate_backbone(self, backbone: PathLike | None) -> dict[str, str | None]:
+    def _locate_backbone(self, backbone: PathLike | None) -> dict[str, Any]:
         """Return the config fields that point to a backbone which has moved."""
         config = self.processor.config
         stored = None if config.stores_backbone else config.base_model_name_or_path
@@ -85,8 +85,8 @@ class Predictor:
     @cached_property
     def model(self) -> AffectModel:
         """The model, on a GPU if there is one and no `device_map` was given."""
-        default = {"device_map": "cuda"} if torch.cuda.is_available() else {}
-        return self.classes.model.from_pretrained(self.name, **default | self.placement | self._moved)
+        keywords: dict[str, Any] = {"device_map": str(default_device()), **self.placement, **self._moved}
+        return self.classes.model.from_pretrained(self.name, **keywords)
 
     def open(self, data: PathLike, labels: bool = False, **reading: Any) -> "Data":
         """Read a table, a recording or a folder of clips, under the column names that the model was trained with.

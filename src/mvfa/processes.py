@@ -1,5 +1,6 @@
 """Dividing work among the processes that `accelerate launch` or `torchrun` started."""
 
+import logging
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -37,15 +38,16 @@ class Processes:
 
     @classmethod
     def launched(cls, cpu: bool = False) -> "Processes":
-        """All the processes of the launch that this one belongs to, as Accelerate knows them.
+        """All the processes of the launch that this one belongs to, which Accelerate joins if need be.
 
         Args:
             cpu: Whether they work on the CPU even where there are GPUs.
         """
         if not any(int(os.environ.get(name, 1)) > 1 for name in _COUNTS):
             return cls()
-        state = PartialState(cpu=cpu or not torch.accelerator.is_available(), timeout=_LONGEST_WAIT)
-        return cls(state.num_processes, state.process_index)
+        if not torch.distributed.is_initialized():
+            PartialState(cpu=cpu or not torch.accelerator.is_available(), timeout=_LONGEST_WAIT)
+        return cls(torch.distributed.get_world_size(), torch.distributed.get_rank())
 
     @property
     def is_main(self) -> bool:
@@ -98,8 +100,18 @@ class Processes:
         if self.count == 1:
             yield
             return
-        with patch_environment(LOCAL_RANK=-1, **dict.fromkeys(_COUNTS, 1)):
-            yield
+        arguments_logger = logging.getLogger("transformers.training_args")
+        arguments_logger.addFilter(_is_not_about_the_process_group)
+        try:
+            with patch_environment(LOCAL_RANK=-1, **dict.fromkeys(_COUNTS, 1)):
+                yield
+        finally:
+            arguments_logger.removeFilter(_is_not_about_the_process_group)
+
+
+def _is_not_about_the_process_group(record: logging.LogRecord) -> bool:
+    """transformers warns of a process group that its Trainer does not use, which is just what `apart` intends."""
+    return "process group is initialized" not in record.getMessage()
 
 
 ALONE = Processes()

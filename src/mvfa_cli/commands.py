@@ -139,7 +139,7 @@ def study(arguments: Sequence[str]) -> None:
     given = _parser("study", flags("study", StudyOptions), *training_flags()).parse(arguments)
     given["variants"] = {variant: _parse_variant(variant) for variant in given.get("variants", ())}
     comparisons = mvfa.study(**given)
-    _say(Processes.launched(cpu=given.get("device_map") == "cpu" or "use_cpu" in given), comparisons.markdown())
+    _say(Processes.launched(), comparisons.markdown())
 
 
 @_command
@@ -246,7 +246,7 @@ def _parse_with_data(parser: Parser, arguments: Sequence[str]) -> Flags:
 
 def _parse_variant(variant: str) -> Flags:
     """Read a variant such as `views=max,mean dropout=0` as the flags `--views max mean --dropout 0`."""
-    arguments = []
+    arguments: list[str] = []
     for setting in re.split(r"\s+(?=\w+=)", variant.strip()):
         name, _, values = setting.partition("=")
         arguments += [f"--{name}", *re.split(r"[ ,]+", values)] if values else [f"--{name}"]

@@ -19,7 +19,7 @@ from mvfa.placement import PlacementOptions
 from mvfa.tasks import TASKS
 
 # These are read when a command is parsed, so what a user's program has registered by then is among the choices.
-_REGISTRIES = {"model_type": MODEL_TYPES, "task": TASKS}
+_REGISTRIES: dict[str, Mapping[str, Any]] = {"model_type": MODEL_TYPES, "task": TASKS}
 # The parts of a field's metadata that argparse understands.
 _ARGPARSE_KEYWORDS = ("help", "choices", "nargs", "const", "aliases")
 
@@ -129,7 +129,7 @@ def _model_flags() -> list[type]:
     return groups
 
 
-def _shared_flag(declarations: dict[str, Field]) -> tuple[str, Any, Field]:
+def _shared_flag(declarations: dict[str, Field]) -> tuple[str, Any, Any]:
     """One flag for an option that several models may declare, each with a meaning or a default of its own."""
     models_by_help = defaultdict(list)
     for model_type, each in declarations.items():
@@ -140,7 +140,7 @@ def _shared_flag(declarations: dict[str, Field]) -> tuple[str, Any, Field]:
     return _flag(first, " ".join(f"For {' and '.join(models)}: {help}" for help, models in models_by_help.items()))
 
 
-def _flag(option: Field, help: str) -> tuple[str, Any, Field]:
+def _flag(option: Field, help: str) -> tuple[str, Any, Any]:
     """The library checks an option's choices, so the parser only needs the plain type of its values."""
     kind = _without_none(option.type)
     # A mapping is typed as a list of `name=value` pairs.
@@ -175,5 +175,5 @@ def _without_none(declared: Any) -> Any:
     return declared
 
 
-def _group(title: str, made: list[tuple[str, Any, Field]]) -> type:
+def _group(title: str, made: list[tuple[str, Any, Any]]) -> type:
     return make_dataclass("Flags", made, namespace={"_argument_group_name": title})

@@ -52,7 +52,8 @@ class RunRecord:
             if "mvfa" not in stored["versions"]:
                 return None
             known = {each.name: stored[each.name] for each in fields(cls) if each.name in stored}
-            return cls(**{"files": None} | known)
+            known.setdefault("files", None)
+            return cls(**known)
         except (OSError, ValueError, KeyError, TypeError):
             return None
 

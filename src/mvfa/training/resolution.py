@@ -23,7 +23,7 @@ from mvfa.training.finetuning import inherited_settings
 from mvfa.training.run_data import Splits
 from mvfa.training.settings import Settings
 
-# The arguments that transformers declares cannot carry our mark `incidental`. Those whose names start like this only
+# The arguments that transformers declares carry no mark of being incidental. Those whose names start like this only
 # say where a run is saved, how it is logged, or how its batches travel.
 _INCIDENTAL_IN_TRANSFORMERS = (
     *("output_dir", "resume_from_checkpoint", "save_total_limit", "push_to_hub", "hub_"),
@@ -58,7 +58,7 @@ class ResolvedRun:
     Attributes:
         settings: What the user gave.
         arguments: They also set up Accelerate for this process, so train with them before resolving another run.
-        placement: `dtype` and any `device_map`, for building the model.
+        placement: `dtype` and `device_map`, for building the model.
         source: The config of the model to fine-tune, if there is one.
         record: The run's identity, as `run.json` will hold it.
     """
@@ -102,7 +102,8 @@ def training_arguments(settings: Settings, processes: Processes = ALONE) -> MVFA
         raise ValueError(f"Each of several processes takes a GPU of its own, so --device_map cannot be {device_map}.")
     # Accelerate joins processes that have no GPU only when it is told to use the CPU.
     on_cpu = settings.on_cpu or (processes.count > 1 and not torch.accelerator.is_available())
-    arguments = _PlacedArguments(**settings.arguments | {"use_cpu": on_cpu})
+    given: dict[str, Any] = {**settings.arguments, "use_cpu": on_cpu}
+    arguments = _PlacedArguments(**given)
     device = single_device(device_map)
     if device is not None:
         arguments.place(device)
@@ -129,12 +130,11 @@ def resolve(settings: Settings, splits: Splits, processes: Processes = ALONE) ->
         )
 
     device_map = settings.placement.device_map or str(arguments.device)
-    placement = {"dtype": settings.placement.dtype or str(fastest_dtype(device_map)).removeprefix("torch.")}
-    if device_map != "cpu" or torch.accelerator.is_available():
-        placement["device_map"] = device_map
+    dtype = settings.placement.dtype or str(fastest_dtype(device_map)).removeprefix("torch.")
+    placement = {"dtype": dtype, "device_map": device_map}
     decisive = _config_identity(config) | _arguments_identity(arguments)
     record = RunRecord(
-        settings=decisive | {"dtype": placement["dtype"], "processes": processes.count},
+        settings=decisive | {"dtype": dtype, "processes": processes.count},
         data=splits.digests | _weights_identity(settings, config),
         columns=splits.columns,
         protocol=splits.record.protocol,
@@ -173,13 +173,11 @@ def _config_identity(config: AffectConfig) -> dict[str, Any]:
 
 
 def _arguments_identity(arguments: MVFATrainingArguments) -> dict[str, Any]:
-    marked = {each.name for each in fields(arguments) if each.metadata.get("incidental")}
-    marked.update(getattr(arguments, "incidental", ()))
     inherited = {each.name for each in fields(TrainingArguments)}
     return {
         name: value
         for name, value in arguments.to_dict().items()
-        if name not in marked and not (name in inherited and name.startswith(_INCIDENTAL_IN_TRANSFORMERS))
+        if name not in arguments.incidental and not (name in inherited and name.startswith(_INCIDENTAL_IN_TRANSFORMERS))
     }
 
 

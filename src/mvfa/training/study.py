@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import PartialState
 
+from mvfa.hardware import default_device
 from mvfa.hub.checkpoint import read_config
 from mvfa.models.configuration import AffectConfig
 from mvfa.models.registry import MODEL_TYPES
@@ -141,8 +141,8 @@ class _Study:
                 raise ValueError(f"A study does not take --{name}: {reason}.")
         # This refuses a bad argument, or a device that several processes cannot share.
         training_arguments(settings, self.processes)
-        if self.processes.count > 1 and not settings.on_cpu and torch.accelerator.is_available():
-            own_device = replace(settings.placement, device_map=str(PartialState().device))
+        if self.processes.count > 1 and not settings.on_cpu and torch.cuda.is_available():
+            own_device = replace(settings.placement, device_map=str(default_device()))
             settings = replace(settings, placement=own_device)
         return _Variant(changes, settings, self.folder / folder_name(changes))
 
