@@ -78,6 +78,8 @@ class ResolvedRun:
             each.name: getattr(config, each.name) for each in options_of(config) if each.metadata.get("from_data")
         }
         chosen |= {name: getattr(self.arguments, name) for name in _SHOWN_ARGUMENTS}
+        if self.arguments.max_steps > 0:
+            del chosen["num_train_epochs"]
         unused = config.unused_settings()
         shown = [
             f"{name}={_typed(value)}"

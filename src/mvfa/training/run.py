@@ -78,6 +78,8 @@ def train(**settings: Any) -> dict[str, float]:
     check_before_reading(given, processes)
     run = resolve(given, RunData([given], processes=processes).splits(given, processes=processes), processes)
     run.config.refuse_unused(given.typed)
+    if given.features and run.config.feature_recipe is None:
+        raise ValueError(f"{min(given.features)} is a setting for media files, and this run uses none.")
     hub = run.arguments.hub_options()
     if run.arguments.push_to_hub:
         processes.from_main(lambda: check_push(run.config, **hub))
