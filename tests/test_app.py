@@ -170,6 +170,12 @@ def test_a_column_that_is_not_used_is_named_and_labels_are_not_read(tmp_path):
     assert str(tmp_path) not in " ".join(usage)
 
 
+def test_a_table_may_have_the_headers_that_training_had(tmp_path):
+    (tmp_path / "rows.csv").write_text("Nr,Said\n1,hello\n")
+    [row], _ = table_rows(CONFIG, str(tmp_path / "rows.csv"), [], {"text": "Said"})
+    assert row.text == "hello"
+
+
 def test_files_of_one_name_are_not_taken_for_each_other(tmp_path):
     table, uploads = tmp_path / "rows.csv", [saved(tmp_path / each / "1.npy", np.ones((1, 5))) for each in "ab"]
     table.write_text("text,audio\nhello,a/1.npy\nagain,b/1.npy\n")

@@ -16,6 +16,7 @@ from mvfa.data.tables import READERS
 from mvfa.data.writing import write_table
 from mvfa.inference import Predictor
 from mvfa.media.suffixes import SUBTITLE_SUFFIXES
+from mvfa.run_files.record import RunRecord
 
 MAX_UPLOAD = "2gb"
 KEPT_SECONDS = 3600
@@ -110,6 +111,8 @@ def _form(predictor: Predictor, lock: Lock) -> None:
 
 def _table(predictor: Predictor, lock: Lock) -> None:
     config = predictor.model.config
+    record = RunRecord.read(predictor.name)
+    stored_columns = record.columns if record else None
     suffixes = [".npy", *media_suffixes(config)] if config.streams else media_suffixes(config)
     with gr.Row():
         with gr.Column(scale=2):
@@ -121,7 +124,7 @@ def _table(predictor: Predictor, lock: Lock) -> None:
             result = gr.HTML(css_template=_STYLE, elem_id="table-result")
 
     def predict(values: dict[Any, Any]) -> tuple[str, Any]:
-        rows, usage = table_rows(config, values[table], values[files] or ())
+        rows, usage = table_rows(config, values[table], values[files] or (), stored_columns)
         examples = predictor.processor.encode(rows, labels=False)
         predictions = predictor.predict(examples)
         with TemporaryDirectory() as folder:

@@ -72,8 +72,13 @@ def form_rows(
     ]
 
 
-def table_rows(config: AffectConfig, table: str | None, files: Sequence[str]) -> tuple[list[Utterance], list[str]]:
+def table_rows(
+    config: AffectConfig, table: str | None, files: Sequence[str], stored_columns: dict[str, str] | None = None
+) -> tuple[list[Utterance], list[str]]:
     """Read an uploaded table. A path in a cell stands for the uploaded file of that name, whatever its folder.
+
+    Args:
+        stored_columns: The `--columns` that the model was trained with.
 
     Returns:
         The rows, and sentences on which columns were used and ignored.
@@ -96,7 +101,8 @@ def table_rows(config: AffectConfig, table: str | None, files: Sequence[str]) ->
         return uploads[name]
 
     # Unlike `open_data`, the source opens no file that a cell names, and keeps no copy of the rows.
-    source = TableSource(Path(table), ReadOptions(modalities=config.modalities, labels=False))
+    options = ReadOptions(modalities=config.modalities, labels=False, stored_columns=stored_columns)
+    source = TableSource(Path(table), options)
     rows = [
         replace(
             row,
