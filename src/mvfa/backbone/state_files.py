@@ -85,7 +85,7 @@ class StateFiles:
             if block in self._found:
                 path, start = self._found[block]
                 by_path[path].append((block, start))
-        readings = {}
+        readings: dict[Block, Reading] = {}
         for path, members in by_path.items():
             # If the file has been removed by hand, its blocks are simply read again.
             with suppress(OSError, SafetensorError), safe_open(path, "pt") as shard:

@@ -31,6 +31,8 @@ _FORMAT_1_FIELDS: dict[str, Settings] = {
         "entry_depth": 0.0,
         "tail_sees": "prompt",
         "text_scale": 1.0,
+        "mute_harmful_streams": False,
+        "muted_streams": [],
     },
 }
 

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, fields
 from typing import Any, Self
@@ -140,6 +140,9 @@ class AffectModel(PreTrainedModel):
             changed = standardizer.fit(sample_frames(rows, max_frames), all_frames(rows, max_frames), len(rows))
             if was_fitted and changed:
                 logger.info("Refitted the scale of %d of %s's %d values to this data.", changed, name, spec["width"])
+
+    def fit_on_validation(self, predict: Callable[[Sequence[Example]], Any], examples: Sequence[Example]) -> None:
+        """Make any choice that needs the trained model and rows that it has not seen. `predict` gives `Predictions`."""
 
     @torch.no_grad()
     def fit_familiarity(self, training: Sequence[Example], validation: Sequence[Example] = ()) -> None:

@@ -98,7 +98,7 @@ class Classes(Task):
     robustness_metrics = ("accuracy", "weighted_f1", "ece")
     number_columns = ("confidence", "review_score", "uncertainty", "conflict")
     templates = {
-        ("fast", "en"): "The emotion of each line is one of {answers}.\n{text} (feeling{pseudo}",
+        ("fast", "en"): "The emotion of each line is one of {answers}.\n{text} Feeling{pseudo}",
         ("fast", "zh"): "每句话的情绪是以下之一：{answers}。\n{text}（情绪：{pseudo}",
         ("paper", "en"): (
             "<Multimodal>{pseudo}{text}</Multimodal> Name the emotion of the content above by its code: {answers}. "

@@ -131,6 +131,8 @@ class MVFATrainer(Trainer):
         self.model.fit_familiarity(self.examples, self.eval_dataset or ())
         self.losses.reset()
         output = super().train(resume_from_checkpoint, **kwargs)
+        if self.eval_dataset:
+            self.model.fit_on_validation(self.predict_rows, self.eval_dataset)
         if self.args.calibrate and self.eval_dataset:
             self.model.config.calibration = fit_calibration(self.predict_rows, self.eval_dataset)
         self.model.eval()

@@ -26,7 +26,9 @@ def test_sixteen_rows_are_overfitted_and_the_backbone_never_changes(build, tmp_p
     llm = {"initializer_range": 0.4} if family == "gpt2" else {}  # with smaller weights, its prompt hardly moves it
     model, processor = build(rows, family, llm, **ENTRIES[entry], **quiet)
     before = {name: tensor.clone() for name, tensor in model.backbone.state_dict().items()}
-    fit(model, processor, rows, tmp_path, 70)
+    # In the paper layout the pseudo-tokens reach the answer only through attention across some 80 tokens. A random
+    # LLM gives them their even share of it, so they take longer to grow to where they steer it.
+    fit(model, processor, rows, tmp_path, 120 if entry == "paper" else 70)
     labels, batch = [row["label"] for row in rows], processor(rows)
     assert mvfa.predict(model, processor, rows).table()["prediction"].tolist() == labels
     assert processor.batch_decode(model.generate(**batch)) == labels

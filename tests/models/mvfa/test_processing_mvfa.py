@@ -25,7 +25,7 @@ def turns(*texts, **fields):
 def test_a_prompt_holds_the_earlier_turns_and_never_a_later_one(processor_for):
     rows = turns("one", "two", "three", speaker="Ann")
     assert prompts(processor_for(rows), rows)[1] == (
-        "<s>The emotion of each line is one of a, b.\nAnn: one\nAnn: two (feeling@"
+        "<s>The emotion of each line is one of a, b.\nAnn: one\nAnn: two Feeling@"
     )
 
 
@@ -47,16 +47,16 @@ def test_turns_are_ordered_by_turn_or_start_and_stay_inside_their_split(processo
     processor = processor_for(turns("x", "y"))
     for column in ("turn", "start"):
         rows = [row | {column: place} for row, place in zip(turns("b", "a"), (10, 2), strict=True)]
-        assert prompts(processor, rows)[0].endswith("\na\nb (feeling@")
+        assert prompts(processor, rows)[0].endswith("\na\nb Feeling@")
     rows = [row | {"split": split} for row, split in zip(turns("a", "b"), ("train", "test"), strict=True)]
-    assert prompts(processor, rows)[1].endswith(".\nb (feeling@")
+    assert prompts(processor, rows)[1].endswith(".\nb Feeling@")
 
 
 def test_a_row_without_text_has_no_context_or_speaker_and_gives_none(processor_for):
     rows = turns("one", " ", "three", speaker="Ann")
     _, empty, third = prompts(processor_for(rows), rows)
-    assert empty.endswith("a, b. (feeling@")
-    assert third.endswith("\nAnn: one\nAnn: three (feeling@")
+    assert empty.endswith("a, b. Feeling@")
+    assert third.endswith("\nAnn: one\nAnn: three Feeling@")
 
 
 def test_users_text_never_changes_the_structure_of_the_prompt(processor_for):
@@ -65,15 +65,15 @@ def test_users_text_never_changes_the_structure_of_the_prompt(processor_for):
     processor = processor_for(rows)
     prefix = processor(rows)["prompts"][0].prefix
     assert [token for token in prefix if token in processor.tokenizer.all_special_ids] == [1]
-    assert prompts(processor, rows)[0].split("\n")[1:] == [f"<s> Ann: {' '.join(text.split())} (feeling@"]
+    assert prompts(processor, rows)[0].split("\n")[1:] == [f"<s> Ann: {' '.join(text.split())} Feeling@"]
 
 
 def test_an_upper_case_corpus_is_lowered_and_the_saved_processor_remembers(processor_for, tmp_path):
     processor = processor_for(turns("A SAD PART", "GREAT"))
     processor.config.save_pretrained(tmp_path)
     processor.save_pretrained(tmp_path)
-    assert "\nso good (" in prompts(mvfa.MVFAProcessor.from_pretrained(tmp_path), ["So GOOD"])[0]
-    assert "\nSo GOOD (" in prompts(processor_for(turns("A sad part", "GREAT")), ["So GOOD"])[0]
+    assert "\nso good F" in prompts(mvfa.MVFAProcessor.from_pretrained(tmp_path), ["So GOOD"])[0]
+    assert "\nSo GOOD F" in prompts(processor_for(turns("A sad part", "GREAT")), ["So GOOD"])[0]
 
 
 def test_long_text_is_cut_at_the_configured_length_and_noted(processor_for):

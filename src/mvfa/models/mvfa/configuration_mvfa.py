@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import field
 from typing import Any, Literal, Self
 
 from transformers import PreTrainedConfig
@@ -15,9 +16,14 @@ from mvfa.tasks import Task, find_task
 from mvfa.utterance import Utterance
 
 VIEWS = ["max", "mean", "attention"]
-LATE_ENTRY_DEPTH = 0.75
+LATE_ENTRY_DEPTH = 0.67
+# These hidden states are pooled when the pseudo-tokens are input embeddings.
+EARLY_ENTRY_TEXT_LAYERS = [0.6, 0.75]
 # Rows that repeat fewer texts than this are scripted, and their text is scaled down in proportion.
 MANY_TEXTS = 64
+# The default number of epochs doubles with each tenth as many rows, within these bounds.
+EPOCHS_AT_10000_ROWS, EPOCH_EXPONENT = 4.86, 0.3
+MIN_EPOCHS, MAX_EPOCHS = 2, 30
 
 
 @checked
@@ -28,6 +34,7 @@ class MVFAConfig(AffectConfig):
         >>> config = MVFAConfig.from_data(data["train"], backbone="Qwen/Qwen3-8B", num_virtual_tokens=8)
 
     Args:
+        muted_streams: The streams that are ignored in rows with text. Training finds them on the validation rows.
         backbone_signature: A few of the backbone's weights, by which another backbone is told from it.
     """
 
@@ -40,7 +47,7 @@ class MVFAConfig(AffectConfig):
     template: str | None = option(None, "Your own prompt, with the slots {text}, {pseudo} and {answers}.")
     entry_depth: float | None = option(
         None,
-        "Share of the LLM's layers that the pseudo-tokens skip; by default 0.75, or 0 with a template or layout paper.",
+        "Share of the LLM's layers that the pseudo-tokens skip; by default 0.67, or 0 with a template or layout paper.",
         low=0,
         high=1,
     )
@@ -54,7 +61,9 @@ class MVFAConfig(AffectConfig):
     context_tokens: int = option(192, "Most tokens in a block of a dialogue.", low=1)
     context_overlap: float = option(0.25, "Share of a block that may repeat the turns before it.", low=0, high=0.9)
     context_dropout: float = option(0.2, "Share of dialogues trained without context or true names.", low=0, high=1)
-    text_layers: list[float] = option([0.6, 0.75], "Depths of the hidden states that are pooled.", low=0, high=1)
+    text_layers: list[float] | None = option(
+        None, "Depths of the hidden states that are pooled; by default the entry's and four fifths of it.", low=0, high=1
+    )
     text_dropout: float = option(0.2, "Dropout on the text's features.", low=0, high=0.95)
     text_scale: float = option(
         1.0, "Size of the text's features; by default less than 1 for a few scripted sentences.", low=0, from_data=True
@@ -67,6 +76,9 @@ class MVFAConfig(AffectConfig):
     video_lstm_size: int | None = option(None, "Width of the video's LSTM, if it differs.", low=1)
     lstm_layers: int = option(1, "Layers of each LSTM.", low=1)
     stream_shortcut: bool = option(True, "Add linear paths around each stream's LSTM and attention.")
+    mute_harmful_streams: bool | None = option(
+        None, "Beside text, ignore streams that make the validation rows worse; by default with late entry."
+    )
     use_mtf: bool = option(True, "Multi-view text-guided fusion. Off: the mean of each modality.")
     views: list[Literal["max", "mean", "attention"]] = option(VIEWS, "The ways of pooling the text.")
     use_enqf: bool = option(True, "Enhanced Q-Former fusion. Off: a linear map of the mean view.")
@@ -88,6 +100,7 @@ class MVFAConfig(AffectConfig):
     lora_alpha: float = option(16.0, "LoRA's scale.", low=0)
     lora_target_modules: list[str] | None = option(None, "Modules that get LoRA; by default all linear layers.")
 
+    muted_streams: list[str] = field(default_factory=list)
     backbone_hidden_size: int | None = None
     backbone_layers: int | None = None
     backbone_positions: int | None = None
@@ -97,6 +110,9 @@ class MVFAConfig(AffectConfig):
         has_answers = self.answers is not None
         super().__post_init__(**kwargs)
         self._resolve_prompt()
+        if self.mute_harmful_streams is None:
+            self.mute_harmful_streams = self.enters_late
+        self.muted_streams = [name for name in self.muted_streams if name in self.streams and self.mute_harmful_streams]
         if self.enters_late and not has_answers and self._defines_task():
             self.answers = list(self.get_task().answer_words(self.prompt_language))
         if not self.views or not self.text_layers:
@@ -106,11 +122,13 @@ class MVFAConfig(AffectConfig):
 
     def _resolve_prompt(self) -> None:
         """Fill in the settings of the prompt that were left open, so that a saved adapter depends on no default."""
-        if self.entry_depth is None:
-            self.entry_depth = 0.0 if self.template or self.layout == "paper" else LATE_ENTRY_DEPTH
-        if self.template is None:
+        is_users_own = bool(self.template)
+        if not self.template:
             self.template = find_task(str(self.task)).templates[self.layout or "fast", self.prompt_language]
         template = parse_template(self.template)
+        if self.entry_depth is None:
+            can_enter_late = template.text_first and not template.end
+            self.entry_depth = LATE_ENTRY_DEPTH if can_enter_late and not is_users_own else 0.0
         layout: Any = "fast" if template.text_first else "paper"
         if self.layout not in (None, layout):
             raise ValueError(f"The order of the template's slots is that of the {layout} layout, not of {self.layout}.")
@@ -123,6 +141,9 @@ class MVFAConfig(AffectConfig):
             raise ValueError("In the paper layout the text follows the pseudo-tokens, so tail_sees must be prompt.")
 
         self.tail_sees = self.tail_sees or ("instruction" if self.enters_late else "prompt")
+        if self.text_layers is None:
+            depth = self.entry_depth
+            self.text_layers = [round(0.8 * depth, 3), depth] if self.enters_late else EARLY_ENTRY_TEXT_LAYERS
         self.num_virtual_tokens = self.num_virtual_tokens or (1 if self.enters_late else 4)
         self.use_context = layout == "fast" if self.use_context is None else self.use_context
         self.use_speakers = layout == "fast" if self.use_speakers is None else self.use_speakers
@@ -140,7 +161,7 @@ class MVFAConfig(AffectConfig):
     @property
     def state_layers(self) -> list[int]:
         """The backbone's layers, counted from 1, whose outputs are pooled. There are none in the paper layout."""
-        return [] if self.layout == "paper" else sorted(set(map(self._layers_within, self.text_layers)))
+        return [] if self.layout == "paper" else sorted(set(map(self._layers_within, self.text_layers or ())))
 
     @property
     def pseudo_token_shape(self) -> tuple[int, int]:
@@ -226,7 +247,8 @@ class MVFAConfig(AffectConfig):
     def card_rows(self) -> dict[str, str]:
         context, speakers = ("with" if each else "without" for each in (self.use_context, self.use_speakers))
         entry = f"after layer {self.entry_layer} of {self.backbone_layers}" if self.enters_late else "as embeddings"
-        return {
+        muted = {"Ignored in rows with text": ", ".join(self.muted_streams)} if self.muted_streams else {}
+        return muted | {
             "Entry": f"The pseudo-tokens enter {entry}, and attend to the {self.tail_sees}",
             "Pseudo-tokens": f"{self.num_virtual_tokens}, for a frozen LLM that loads by itself under its own licence",
             "Prompt": f"{self.layout} layout, {context} earlier turns, {speakers} speakers' names",
@@ -234,8 +256,10 @@ class MVFAConfig(AffectConfig):
         }
 
     def training_defaults(self, rows: int) -> dict[str, Any]:
+        """Few rows get smaller batches and more epochs, so that they have enough steps to learn in."""
+        epochs = EPOCHS_AT_10000_ROWS * (10_000 / rows) ** EPOCH_EXPONENT
         return {
             "learning_rate": 1e-3,
             "per_device_train_batch_size": 64 if rows >= 4000 else 32 if rows >= 600 else 16,
-            "num_train_epochs": min(max(round(77 / rows**0.3), 2), 30),
+            "num_train_epochs": min(max(round(epochs), MIN_EPOCHS), MAX_EPOCHS),
         }

@@ -7,12 +7,16 @@ from zlib import crc32
 
 from mvfa.utterance import Utterance
 
+# These are the ways in which training varies a dialogue, each as likely as the next: (context, names).
+VARIATIONS = (("hidden", "kept"), ("hidden", "hidden"), ("hidden", "hidden"), ("kept", "hidden"), ("kept", "changed"))
+
 
 def dialogues_of(rows: Sequence[Utterance]) -> list[list[int]]:
-    """Row numbers by dialogue, in the order of the turns. A row with no dialogue, or its own context, is alone."""
+    """Return each dialogue's row numbers in the order of its turns. A row with none, or its own context, is alone."""
     members = defaultdict(list)
     for index, row in enumerate(rows):
-        members[(row.split, row.dialogue) if row.dialogue and not row.context else index].append(index)
+        is_alone = not row.dialogue or row.context
+        members[index if is_alone else (row.split, row.dialogue)].append(index)
     for indices in members.values():
         for field in ("turn", "start"):
             places = {index: getattr(rows[index], field) for index in indices}
@@ -25,7 +29,13 @@ def dialogues_of(rows: Sequence[Utterance]) -> list[list[int]]:
 def cut_into_blocks(sizes: Sequence[int], limit: int, overlap: float) -> Iterator[tuple[int, int, int]]:
     """Cut turns of these sizes greedily from the start, so that no cut depends on a later turn.
 
-    Yields `(start, first, stop)`: turns `start:first` are repeated as context, and `first:stop` are the block's own.
+    Args:
+        sizes: The tokens of each turn.
+        limit: The most tokens in a block, unless one turn alone has more.
+        overlap: The share of a block that may repeat earlier turns.
+
+    Yields:
+        `(start, first, stop)`. Turns `start:first` are repeated as context, and `first:stop` are the block's own.
     """
     first = 0
     while first < len(sizes):
@@ -51,15 +61,15 @@ def vary_dialogues(rows: Sequence[Utterance], share: float) -> list[Utterance]:
         draw = crc32("\n".join(rows[index].text for index in indices).encode(errors="replace")) / 2**32
         if draw >= share:
             continue
-        kind = ("alone", "alone and nameless", "alone and nameless", "nameless", "renamed")[int(5 * draw / share)]
+        context, names = VARIATIONS[int(len(VARIATIONS) * draw / share)]
         strangers: dict[str, str] = {}
         for index in indices:
             row = rows[index]
-            if "alone" in kind:
+            if context == "hidden":
                 row = replace(row, dialogue="", context=())
-            if "nameless" in kind:
+            if names == "hidden":
                 row = replace(row, speaker="", context=tuple(replace(turn, speaker="") for turn in row.context))
-            if kind == "renamed" and row.speaker and not row.context:
+            if names == "changed" and row.speaker and not row.context:
                 row = replace(row, speaker=strangers.setdefault(row.speaker, f"Speaker {len(strangers) + 1}"))
             varied[index] = row
     return varied

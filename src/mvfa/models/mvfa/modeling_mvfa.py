@@ -1,7 +1,8 @@
 """The MVFA model: stream and text encoders, a fusion, and the frozen LLM that answers."""
 
 import gc
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -23,9 +24,12 @@ from mvfa.models.modeling import AffectModel, AffectOutput
 from mvfa.models.mvfa.configuration_mvfa import MVFAConfig
 from mvfa.models.mvfa.encoders import MVFAStreamEncoder, MVFATextEncoder
 from mvfa.models.mvfa.fusions import find_fusion
+from mvfa.models.mvfa.muting import harmful_streams
 from mvfa.models.processing import Example
 from mvfa.processes import ALONE, Processes
 from mvfa.sequences import batches, evenly_spaced
+
+logger = logging.getLogger(__name__)
 
 STATISTICS_ROWS = 512
 
@@ -134,6 +138,7 @@ class MVFAModel(AffectModel):
     @torch.no_grad()
     def fit_statistics(self, examples: Sequence[Example], processor: Any) -> None:
         super().fit_statistics(examples, processor)
+        self.config.muted_streams = []
         if not self.anchor.any():
             # Tokens that start out like answers put the LLM where it answers, and heeds them, from the first step.
             # From a random start, training spends hundreds of steps on finding that place.
@@ -143,6 +148,19 @@ class MVFAModel(AffectModel):
             parts = [self._read(part) for part in batches(evenly_spaced(prompts, STATISTICS_ROWS), 64)]
             tokens = torch.cat([part.tokens.cpu() for part in parts])
             self.text_encoder.fit(tokens, np.concatenate([part.lengths for part in parts]))
+
+    def fit_on_validation(self, predict: Callable[[Sequence[Example]], Any], examples: Sequence[Example]) -> None:
+        """Mute the streams that make the trained model worse on rows with text."""
+        config = self.config
+        config.muted_streams = []
+        if config.mute_harmful_streams:
+            config.muted_streams = harmful_streams(predict, examples, list(config.streams), self.task)
+        if config.muted_streams:
+            logger.warning(
+                "The validation rows are predicted better without %s, so only rows that have no text use that. "
+                "--no_mute_harmful_streams always uses it.",
+                " and ".join(config.muted_streams),
+            )
 
     @torch.no_grad()
     def text_features(self, examples: Sequence[Example]) -> np.ndarray | None:
@@ -171,6 +189,9 @@ class MVFAModel(AffectModel):
         else:
             text = self.text_encoder(states.tokens, states.lengths)
         standardized = self._standardize(streams, stream_masks)
+        for name in self.config.muted_streams:
+            values, mask = standardized[name]
+            standardized[name] = Frames(values, mask & ~text.present[:, None])
         return self.fusion(text, {name: self.stream_encoders[name](frames) for name, frames in standardized.items()})
 
     def get_pseudo_tokens(

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
+from copy import copy
 from typing import Any
 
 from torch import Tensor
@@ -21,6 +21,9 @@ from mvfa.utterance import Turn, Utterance
 
 logger = logging.getLogger(__name__)
 
+MIN_JUDGED_CHARACTERS = 200
+POOR_TOKENS_PER_CHARACTER = 1.2
+
 
 class MVFAProcessor(AffectProcessor):
     """Builds each row's prompt. Its batches hold `prompts`, `answers`, `streams`, `stream_masks` and `labels`.
@@ -37,13 +40,13 @@ class MVFAProcessor(AffectProcessor):
             raise ValueError("The config names no backbone, so the processor needs a tokenizer.")
         # A misspelt fusion is reported here, before any weights are loaded.
         find_fusion(config.fusion)
-        task = self.task
+        config = copy(config)
         if config.enters_late:
             # A config from `from_data` has such answers already. One made by hand may not have met a tokenizer.
-            task = replace(task, answers=tuple(one_token_answers(task.answers, self.tokenizer)))  # type: ignore[type-var]
-        self.answers = Answers([self._ids(answer) for answer in task.answers])
+            config.answers = one_token_answers(self.task.answers, self.tokenizer)
+        self.answers = Answers([self._ids(answer) for answer in config.answers or self.task.answers])
 
-        template = parse_template(config.template or "", task.list_answers(config.prompt_language))
+        template = parse_template(config.template or "", config.get_task().list_answers(config.prompt_language))
         self._middle, self._end = self._ids(template.middle), self._ids(template.end)
         self._text_first, self._newline = template.text_first, self._ids("\n")
         start = _start_tokens(self.tokenizer)
@@ -70,39 +73,44 @@ class MVFAProcessor(AffectProcessor):
     def _encode_texts(self, rows: Sequence[Utterance], training: bool) -> Sequence[tuple[Any, int, bool]]:
         if training:
             rows = vary_dialogues(rows, self.config.context_dropout)
+        scripts = self._scripts(rows)
+        lines = list(dict.fromkeys(line for script in scripts for _, line in script))
+        tokenized = self._tokenize(lines, min(self.config.max_text_tokens, self._room)) if lines else []
+        tokens = {line: tuple(ids) for line, (ids, _) in zip(lines, tokenized, strict=True)}
+        cut_lines = {line for line, (_, was_cut) in zip(lines, tokenized, strict=True) if was_cut}
+        if training:
+            _warn_of_poor_vocabulary(tokens, self.config.base_model_name_or_path)
+
+        encoded: list[tuple[Any, int, bool]] = [(None, index, False) for index in range(len(rows))]
+        for script in scripts:
+            prompts = self._prompts([tokens[line] for _, line in script])
+            # The rows of a block belong in one batch, and their batch group is the number of the first.
+            first_rows: dict[Block, int] = {}
+            for (index, line), prompt in zip(script, prompts, strict=True):
+                if index is not None:
+                    encoded[index] = prompt, first_rows.setdefault(prompt.block, index), line in cut_lines
+        return encoded
+
+    def _scripts(self, rows: Sequence[Utterance]) -> list[list[tuple[int | None, str]]]:
+        """Return each dialogue's turns that have text, as (row number, line). A turn given as context has no row."""
         dialogues = dialogues_of(rows) if self.config.use_context else [[index] for index in range(len(rows))]
-        # Each dialogue as (row number, line). A turn that was given as context has no row.
         scripts = []
         for indices in dialogues:
             context = rows[indices[0]].context if self.config.use_context else ()
             turns: list[tuple[int | None, Turn | Utterance]] = [(None, turn) for turn in context]
             turns += [(index, rows[index]) for index in indices]
             scripts.append([(index, self._line(turn)) for index, turn in turns if turn.text.strip()])
-        lines = list({line: None for script in scripts for _, line in script})
-        tokenized = self._tokenize(lines, min(self.config.max_text_tokens, self._room)) if lines else []
-        tokens = dict(zip(lines, tokenized, strict=True))
-        if training:
-            _warn_of_poor_vocabulary(tokens, self.config.base_model_name_or_path)
-
-        encoded: list[tuple[Any, int, bool]] = [(None, index, False) for index in range(len(rows))]
-        for script in scripts:
-            prompts = self._prompts([tuple(tokens[line][0]) for _, line in script])
-            bundles: dict[Block, int] = {}
-            for (index, line), prompt in zip(script, prompts, strict=True):
-                if index is not None:
-                    encoded[index] = prompt, bundles.setdefault(prompt.block, index), tokens[line][1]
-        return encoded
+        return scripts
 
     def _prompts(self, texts: Sequence[Ids]) -> list[Prompt]:
-        """The prompts of one dialogue's turns."""
+        """Return the prompts of one dialogue's turns."""
         empty = self._no_text.block
         if not self._text_first:
             return [Prompt(empty, suffix=self._middle + text + self._end, text=text) for text in texts]
         turns = [self._newline + text for text in texts]
+        limit = min(self.config.context_tokens, self._room)
         prompts = []
-        for start, first, stop in cut_into_blocks(
-            list(map(len, turns)), min(self.config.context_tokens, self._room), self.config.context_overlap
-        ):
+        for start, first, stop in cut_into_blocks(list(map(len, turns)), limit, self.config.context_overlap):
             block = Block(empty.instruction, tuple(turns[start:stop]), empty.cue)
             prompts += [Prompt(block, turn - start, self._end, texts[turn]) for turn in range(first, stop)]
         return prompts
@@ -111,20 +119,23 @@ class MVFAProcessor(AffectProcessor):
         return {"prompts": [prompt or self._no_text for prompt in texts], "answers": self.answers}
 
     def batch_decode(self, sequences: Tensor) -> list[str | float | None]:
-        """The label or score of each row of `model.generate`. Anything but a whole allowed answer gives `None`."""
+        """Return the label or score of each row of `model.generate`, or `None` where it is no whole answer."""
         meaning = dict(zip(self.answers.sequences, self.task.answer_values(), strict=True))
         return [meaning.get(tuple(token for token in tokens if token >= 0)) for tokens in sequences.tolist()]
 
 
 def _start_tokens(tokenizer: PreTrainedTokenizerBase) -> Ids:
-    """The special tokens that the tokenizer puts before a text."""
+    """Return the special tokens that the tokenizer puts before a text."""
     marked, plain = (tokenizer("a", add_special_tokens=special)["input_ids"] for special in (True, False))
     return tuple(marked[: marked.index(plain[0])])
 
 
-def _warn_of_poor_vocabulary(tokens: dict[str, tuple[list[int], bool]], backbone: str | None) -> None:
+def _warn_of_poor_vocabulary(tokens: dict[str, Ids], backbone: str | None) -> None:
     characters = sum(map(len, tokens))
-    if characters > 200 and (rate := sum(len(ids) for ids, _ in tokens.values()) / characters) > 1.2:
+    if characters <= MIN_JUDGED_CHARACTERS:
+        return
+    rate = sum(map(len, tokens.values())) / characters
+    if rate > POOR_TOKENS_PER_CHARACTER:
         logger.warning(
             "The vocabulary of %s fits this language badly (%.1f tokens per character), so training will be slow and "
             "the results poor. Choose a --backbone that knows the language, such as a Qwen3 model.",
