@@ -62,7 +62,10 @@ class MVFAConfig(AffectConfig):
     context_overlap: float = option(0.25, "Share of a block that may repeat the turns before it.", low=0, high=0.9)
     context_dropout: float = option(0.2, "Share of dialogues trained without context or true names.", low=0, high=1)
     text_layers: list[float] | None = option(
-        None, "Depths of the hidden states that are pooled; by default the entry's and four fifths of it.", low=0, high=1
+        None,
+        "Depths of the hidden states that are pooled; by default the entry's and four fifths of it.",
+        low=0,
+        high=1,
     )
     text_dropout: float = option(0.2, "Dropout on the text's features.", low=0, high=0.95)
     text_scale: float = option(
