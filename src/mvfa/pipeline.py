@@ -56,6 +56,7 @@ class MultimodalAffectPipeline(Pipeline):
         return {}, {}, parameters
 
     def preprocess(self, rows: Any) -> list[Example]:
+        self.processor.features.device = self.model.device
         return self.processor.encode(list(map(_as_row, rows)) if isinstance(rows, list | tuple) else rows, labels=False)
 
     def _forward(self, examples: list[Example], batch_size: int) -> Predictions | None:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from accelerate.utils import send_to_device
 from huggingface_hub import CommitInfo
 from transformers import AutoConfig, AutoTokenizer, PreTrainedTokenizerBase, ProcessorMixin
 from transformers.utils import PROCESSOR_NAME, cached_file
@@ -57,6 +58,14 @@ class Example:
         return replace(self, text=None if "text" in modalities else self.text, streams=streams)
 
 
+class Batch(dict[str, Any]):
+    """A model's inputs by name. transformers' own `BatchFeature` would leave the nested streams behind in `to`."""
+
+    def to(self, device: torch.device | str) -> "Batch":
+        """Return the batch with every tensor on this device."""
+        return Batch(send_to_device(dict(self), device))
+
+
 class AffectProcessor(ProcessorMixin):
     """Turns rows into a model's inputs, by the settings in the model's config.
 
@@ -75,9 +84,13 @@ class AffectProcessor(ProcessorMixin):
     def __repr__(self) -> str:
         return f"{type(self).__name__}(modalities={self.config.modalities}, task={self.task})"
 
-    def __call__(self, rows: Any) -> dict[str, Any]:
-        """One batch from a row or several. It has `labels` if every row has one."""
-        return self.collate(self.encode([rows] if isinstance(rows, Mapping | str | Utterance) else rows))
+    def __call__(self, rows: Any) -> Batch:
+        """Make one batch from a row or several, as `collate` describes it.
+
+        Example:
+            >>> model(**processor({"text": "Oh, great.", "audio": frames})).logits
+        """
+        return Batch(self.collate(self.encode([rows] if isinstance(rows, Mapping | str | Utterance) else rows)))
 
     def encode(self, data: Any, labels: bool = True, training: bool = False) -> list[Example]:
         """One example per row, in order.
