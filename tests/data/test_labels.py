@@ -55,6 +55,12 @@ def test_an_unclear_label_is_named_and_can_be_kept_or_dropped(write, others, unc
         [str(n) for n in range(0, 101, 11)] * 3,
         ["-1", "0", "1"] * 8,
         ["0", "1"] * 12,
+        ["0", "50", "100"] * 8,
+        ["1", "5", "9"] * 8,
+        ["0", "5", "10", "20", "30", "50", "100"] * 4,
+        ["1", "2", "3", "12"] * 6,
+        ["Neutral, calm", "Neutral", "Angry"] * 8,
+        ["positive", "negative", "neither positive or negative"] * 8,
     ],
 )
 def test_ordinary_classes_are_taken_as_typed(write, labels):
@@ -72,6 +78,11 @@ def test_ordinary_classes_are_taken_as_typed(write, labels):
 )
 def test_scores_with_a_decimal_comma_are_not_lists(write, labels, options, last):
     assert labels_of(write, labels, **options)[-1] == last
+
+
+def test_a_mixture_of_classes_is_unclear_however_common_it_is(write):
+    with pytest.raises(ValueError, match="'joy/fear' looks like several labels"):
+        labels_of(write, CLASSES + ["joy/fear"] * 20)
 
 
 def test_junk_labels_never_block_rows_that_are_read_without_them(write):

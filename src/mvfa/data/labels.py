@@ -6,6 +6,7 @@ from bisect import insort
 from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 from mvfa.data.options import ReadOptions
@@ -100,12 +101,19 @@ def _leave_out(texts: list[str], counts: Counter[str], table: RawTable) -> None:
 
 
 def _several_labels(counts: Counter[str], numbers: Mapping[str, float]) -> list[str]:
-    """Find lists and ties. A name such as `happy/excited` is one class, unless a part of it is a label too."""
+    """Find lists and ties. A name such as `happy/excited` is one class if no part of it is a label too.
+
+    So is a common name with some part that is no label, such as `Neutral, calm` beside `Neutral`.
+    """
     alone = {text.casefold() for text in counts}
+    few = _STRAY_SHARE * counts.total()
     found = []
     for text in counts:
         parts = [part.strip(" []()'\"") for part in _SEPARATORS.split(text.casefold()) if part.strip()]
-        if text not in numbers and len(parts) > 1 and (_LIST_MARKS.search(text) or alone.intersection(parts)):
+        if text in numbers or len(parts) < 2:
+            continue
+        known = alone.intersection(parts)
+        if _LIST_MARKS.search(text) or known == set(parts) or (known and counts[text] < few):
             found.append(text)
     return found
 
@@ -131,16 +139,19 @@ def _far_numbers(counts: Counter[str], numbers: Mapping[str, float]) -> list[str
         return []
     far = set()
     for code in sorted(codes, key=abs):
-        if max(others[0] - code, code - others[-1]) >= others[-1] - others[0]:
+        gap = max(others[0] - code, code - others[-1])
+        widest_step = max(higher - lower for lower, higher in pairwise(others))
+        # On a coarse scale such as 0, 50, 100, the gap is just another step.
+        if gap >= others[-1] - others[0] and gap > _FAR * widest_step:
             far.add(code)
         else:
             # It is an ordinary value, and so may bring the next code within the range.
             insort(others, code)
     if can_judge and len(others) > 3:
-        if others[-1] - others[-2] > _FAR * (others[-2] - others[0]):
-            far.add(others[-1])
-        if others[1] - others[0] > _FAR * (others[-1] - others[1]):
-            far.add(others[0])
+        for end, nearest, opposite in ((others[-1], others[-2], others[0]), (others[0], others[1], others[-1])):
+            rows = sum(counts[text] for text, value in numbers.items() if value == end)
+            if abs(end - nearest) > _FAR * abs(nearest - opposite) and rows < _STRAY_SHARE * counts.total():
+                far.add(end)
     return [text for text, value in numbers.items() if value in far]
 
 
