@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mvfa.data.collector import collector_paused
 from mvfa.data.feature_arrays import NpyFile, as_frames, is_npy
 from mvfa.data.input_cells import cell_columns
 from mvfa.data.options import DEFAULT_STREAMS, fold
@@ -36,6 +37,7 @@ _COMMON = "~"  # This starts the digest of a signal that unrelated rows may shar
 Keys = dict[str, str]
 
 
+@collector_paused()
 def row_keys(rows: Sequence[Utterance]) -> list[Keys]:
     """Return a few anonymous keys for each row. None depends on the label, or on which modalities were read.
 
@@ -92,6 +94,7 @@ def copy_keys(keys: Keys) -> list[str]:
     return [keys[name] for name in ("content", "signal") if name in keys]
 
 
+@collector_paused()
 def find_rows(rows: Sequence[Utterance], stored: Sequence[Mapping[str, str]]) -> list[int | None]:
     """Find rows among those whose keys were stored, even after the table was sorted, extended or corrected.
 
@@ -106,13 +109,16 @@ def find_rows(rows: Sequence[Utterance], stored: Sequence[Mapping[str, str]]) ->
     keys = row_keys(rows)
     found: list[int | None] = [None] * len(rows)
     for names in (("content", "id"), ("place",), ("content",), ("signal",), ("numbers",)):
+        sought = [row for row, each in enumerate(keys) if found[row] is None and names[0] in each]
+        if not sought:
+            continue
         first: dict[tuple[str | None, ...], int] = {}
         for position, each in enumerate(stored):
             first.setdefault(tuple(map(each.get, names)), position)
-        for row, each in enumerate(keys):
-            if found[row] is None and names[0] in each:
-                found[row] = first.get(tuple(map(each.get, names)))
-    _find_corrected(keys, stored, found)
+        for row in sought:
+            found[row] = first.get(tuple(map(keys[row].get, names)))
+    if None in found:
+        _find_corrected(keys, stored, found)
     return found
 
 
@@ -153,8 +159,10 @@ def digest(*parts: object) -> str:
 
 def features_digest(frames: np.ndarray, names: tuple[str, ...] | None = None) -> str:
     """Return a digest of one row's (frames, width) features. Named ones give the same in any order of columns."""
-    sample = as_frames(evenly_spaced(frames, _SAMPLED_FRAMES))
-    values = sample[:, _alphabetical(names)].ravel() if names else sample.ravel()
+    sample = evenly_spaced(frames, _SAMPLED_FRAMES)
+    if sample.dtype != np.float32:
+        sample = as_frames(sample)
+    values = (sample.take(_alphabetical(names), axis=1) if names else sample).ravel()
     # The values are compared by their bits, under which one NaN equals another.
     distinct = set(evenly_spaced(values, 64).view(np.uint32).tolist())
     mark = _COMMON if len(distinct) < _DISTINCT_VALUES else ""
@@ -163,6 +171,8 @@ def features_digest(frames: np.ndarray, names: tuple[str, ...] | None = None) ->
 
 def input_files(row: Utterance) -> list[str]:
     """Return the paths of the files that a row still names, with those of the modalities that were not read."""
+    if not row.media and not row.left_out:
+        return []
     return [*filter(None, row.media.values()), *filter(_is_path, row.left_out.values())]
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from mvfa.data.arrow_cache import Converted, convert
 from mvfa.data.arrow_rows import rows_from_arrow
+from mvfa.data.collector import collector_paused
 from mvfa.data.formats import FORMATS
 from mvfa.data.identity import input_files
 from mvfa.data.options import SPLITS, ReadOptions, fold
@@ -113,14 +114,16 @@ def open_data(
     if subtitles:
         raise ValueError(f"Subtitles go with a media file, and {name} is not one.")
     options.refuse(source.ignores, name)
-    converted = convert(source, cache_dir)
+    with collector_paused():
+        converted = convert(source, cache_dir)
+        rows = rows_from_arrow(converted.table(), options)
     usage = converted.usage
     usage.revision = revision
     sources = [*source.files(), *converted.npy_files]
     usage.files = usage.files or [Path(file).name for file in source.files() if Path(file).is_file()]
     if path.is_dir():
         usage.skipped_files = _names(path, _unread_tables(path, sources))
-    return Data(name, rows_from_arrow(converted.table(), options), usage, options, sources, converted)
+    return Data(name, rows, usage, options, sources, converted)
 
 
 def load_dataset(

@@ -5,10 +5,12 @@ The result depends on the rows' content alone: not on their order, the training 
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean
 from typing import Any
 
+from mvfa.data.collector import collector_paused
+from mvfa.data.identity import Keys
 from mvfa.data.options import SPLITS, split_name
 from mvfa.data.protocol import Protocol
 from mvfa.data.units import FIRM_TIES, Ties, Unit
@@ -35,11 +37,13 @@ class Partition:
         names: The split of each row, by position.
         repeats: The positions of the validation and test rows that a model cannot tell from a training row.
         protocol: How the division came about.
+        keys: The `row_keys` of the rows.
     """
 
     names: list[str]
     repeats: list[int]
     protocol: Protocol
+    keys: list[Keys] = field(compare=False, repr=False)
 
     def parts(self, rows: Sequence[Utterance]) -> dict[str, list[Utterance]]:
         """Return the rows of each split that has any, in their order.
@@ -58,6 +62,7 @@ class Partition:
         return {split: part for split, part in parts.items() if part}
 
 
+@collector_paused()
 def partition(rows: Sequence[Utterance]) -> Partition:
     """Check the splits that the rows name, and carve those that are missing.
 
@@ -78,6 +83,7 @@ def partition(rows: Sequence[Utterance]) -> Partition:
     return _carved(Ties(rows), names, missing)
 
 
+@collector_paused()
 def fold_partitions(rows: Sequence[Utterance], folds: int | None = None) -> list[Partition]:
     """Divide rows for cross-validation by group, or by speaker if they have no groups. Each row is tested once.
 
@@ -198,8 +204,8 @@ def _with_most_ties(
                 divisions = divide(kept, True)
             except ValueError:
                 continue
-            repeats = sum(len(ties.repeats(names)) for names in divisions)
-            if repeats <= most_repeats * sum(len(names) - names.count("train") for names in divisions):
+            held_out = sum(len(names) - names.count("train") for names in divisions)
+            if most_repeats == 1 or sum(len(ties.repeats(names)) for names in divisions) <= most_repeats * held_out:
                 return kept, divisions
     return firm, divide(firm, False)
 
@@ -242,8 +248,9 @@ def _hold_out(rows: Sequence[Utterance], units: list[Unit]) -> list[Unit]:
     labelled.sort(key=lambda pair: stratum(pair[1]))
     held = []
     owed = 0.0
+    share = _share(total)
     for unit, labels in labelled:
-        owed += _share(total) * len(labels)
+        owed += share * len(labels)
         if owed >= len(labels) / 2 and can_spare(labels, total / 2):
             held.append(unit)
             owed -= len(labels)
@@ -276,4 +283,4 @@ def _described(ties: Ties, names: list[str], protocol: Protocol) -> Partition:
         trained = {getattr(row, column).casefold() for row in labelled["train"]}
         counts[f"test_{column}s"] = len(tested)
         counts[f"seen_test_{column}s"] = len(tested & trained)
-    return Partition(names, repeats, replace(protocol, **counts))
+    return Partition(names, repeats, replace(protocol, **counts), ties.keys)

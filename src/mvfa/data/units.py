@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Iterable, Sequence
+from functools import cached_property
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -23,13 +24,14 @@ class Ties:
 
     Attributes:
         rows: The rows, as they were read.
+        keys: Their `row_keys`.
         copies: For each row, the keys that only its copies share.
     """
 
     def __init__(self, rows: Sequence[Utterance]) -> None:
         self.rows = rows
-        keys = row_keys(rows)
-        self.copies = [copy_keys(each) for each in keys]
+        self.keys = row_keys(rows)
+        self.copies = [copy_keys(each) for each in self.keys]
         # Dialogue names and ids are local to a split. An empty value ties nothing.
         values: dict[str, Iterable[Iterable[Hashable]]] = {
             "group": ([row.group.casefold()] for row in rows),
@@ -40,10 +42,13 @@ class Ties:
             "copy": self.copies,
         }
         self._links = {tie: _links(each) for tie, each in values.items()}
-        # The id, which is the row's number by default, only orders rows that are the same in all else.
-        self._ranks = [
+
+    @cached_property
+    def _ranks(self) -> list[tuple[str, str]]:
+        """Sort keys. The id, which is the row's number by default, only orders rows that are the same in all else."""
+        return [
             (digest(each.get("content"), row.group, row.dialogue, row.speaker), each["id"])
-            for row, each in zip(rows, keys, strict=True)
+            for row, each in zip(self.rows, self.keys, strict=True)
         ]
 
     def present(self, ties: Collection[str]) -> tuple[str, ...]:
