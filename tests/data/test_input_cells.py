@@ -29,6 +29,13 @@ def test_cells_stay_as_typed_through_the_cache_and_a_changed_dataset(write):
     assert set(rows[0].streams) == {"audio", "eda"}
 
 
+def test_a_format_without_cells_gives_its_words_and_speakers():
+    rows = load_utterances("sample")
+    cells = cell_columns(rows)
+    assert list(cells) == ["split", "dialogue", "speaker", "text"]
+    assert cells["text"] == [row.text for row in rows]
+
+
 def test_rows_in_memory_keep_their_single_values():
     records = [{"Text": "a", "age": 3, "audio": np.ones(2), "blob": b"x"}, {"text": "b", "town": "Ely"}]
     rows = [*to_utterances(records), Utterance(id="3", cells={"age": 5}), Utterance(id="4")]

@@ -78,7 +78,8 @@ def test_one_column_keeps_its_commas(write):
         ("text,Text\na,b\n", "two columns"),
         ("id,text,label\na,hi,0.5\nTotal,,0.5\n", "row 3.*totals"),
         ("Utterance,Emotion\nhi,joy\n", "--columns 'text=Utterance'.*--columns 'label=Emotion'"),
-        ("text,video\nhi,12\n", "row 2, column 'video'"),
+        ("text,video\nhi,12\n", "row 2, column 'video'.*--columns video= "),
+        ('text\n"Fine" she said\n', "line 2: a line end expected"),
         ("audio,channel\na.wav,0.5\n", "row 2, column 'channel'.*--columns channel="),
         pytest.param("text,audio\nhi," + "[" * 5000 + "]" * 5000, r"a\.csv, row 2, column 'audio'", id="deep"),
         ("text,label\n", "no rows"),
@@ -203,6 +204,11 @@ def test_cells_of_any_type_can_be_written(tmp_path, suffix):
     assert [(row.text, row.id) for row in read(tmp_path / f"a.{suffix}")] == [("7", "a.wav"), ("seven", str(moment))]
 
 
+def test_a_table_too_wide_for_a_sheet_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="16,384 columns"):
+        write_table(pd.DataFrame(np.zeros((1, 16_385))), tmp_path / "a.xlsx")
+
+
 def test_a_failed_write_keeps_the_old_file(write):
     path = write("out/a.xlsx", "old")
     with pytest.raises(ValueError, match="too long"):
@@ -234,6 +240,10 @@ def test_an_empty_answer_in_one_column_keeps_its_row(write, tmp_path, empty):
     workbook(tmp_path / "a.xlsx", answers=[["text"], ["a"], [None], ["b"]])
     for path in write("a.csv", f"text\na\n{empty}\nb\n\n"), tmp_path / "a.xlsx":
         assert [(row.id, row.text) for row in read(path)] == [("1", "a"), ("2", ""), ("3", "b")]
+
+
+def test_doubled_carriage_returns_add_no_empty_answers(write):
+    assert [row.text for row in read(write("a.csv", b"text\r\r\na\r\r\nb\r\r\n"))] == ["a", "b"]
 
 
 def test_a_second_sheet_of_data_must_be_chosen(tmp_path):

@@ -70,10 +70,16 @@ def _small_columns(rows: Sequence[Utterance]) -> dict[str, Any]:
         modalities = sorted(set().union(*by_modality))
         if modalities:
             columns[f"_{name}"] = pa.array(by_modality, pa.struct(dict.fromkeys(modalities, pa.string())))
-    cells = cell_columns(rows)
+    cells = cell_columns(rows) or _fields_as_cells(rows)
     if cells:
         columns["_cells"] = pa.table({header: _cell_array(each) for header, each in cells.items()}).to_struct_array()
     return columns
+
+
+def _fields_as_cells(rows: Sequence[Utterance]) -> dict[str, list[Any]]:
+    """Return what a prediction table should repeat of a format that has no cells, such as a pickle."""
+    columns = {name: [getattr(row, name) for row in rows] for name in ("split", "dialogue", "speaker", "text")}
+    return {name: values for name, values in columns.items() if any(values)}
 
 
 def _cell_array(cells: list[Any]) -> pa.Array:

@@ -87,7 +87,7 @@ def read_streams(table: RawTable, streams: Mapping[str, list[str]], folder: Path
                 fields.feature_names[row][stream] = feature_names
         for row, cell in enumerate(table.columns.get(stream, ())):
             try:
-                value = _frames_or_path(cell, folder)
+                value = _frames_or_path(cell, folder, stream)
                 if value is not None and stream in fields.streams[row]:
                     raise ValueError(f"the row also has '{stream}.<name>' columns. Keep one of the two")
             except ValueError as error:
@@ -109,7 +109,7 @@ def add_sound_of_videos(table: RawTable, media: list[dict[str, str]], folder: Pa
     """Give each row its video file as its audio, for a table whose `video` column is otherwise left out."""
     for row, cell in enumerate(table["video"]):
         if isinstance(cell, str) and _FILE.search(cell) and not _URL.match(cell) and not is_npy(cell):
-            media[row]["audio"] = str(_frames_or_path(cell, folder))
+            media[row]["audio"] = str(_frames_or_path(cell, folder, "video"))
 
 
 def read_left_out(table: RawTable, options: ReadOptions, folder: Path) -> list[dict[str, str]]:
@@ -145,7 +145,7 @@ def _named_frames(table: RawTable, family: list[str]) -> np.ndarray:
     return block
 
 
-def _frames_or_path(cell: Any, folder: Path) -> np.ndarray | str | None:
+def _frames_or_path(cell: Any, folder: Path, stream: str) -> np.ndarray | str | None:
     """Return a cell's frames, its absolute path or URL, or `None` if it is missing."""
     if isinstance(cell, Mapping):
         # This is how `datasets` stores its Audio and Video features.
@@ -167,8 +167,8 @@ def _frames_or_path(cell: Any, folder: Path) -> np.ndarray | str | None:
         return text
     if not _FILE.search(text):
         raise ValueError(
-            f"{text[:60]!r} is not the path of a .npy or media file. Numbers go in '<stream>.<name>' columns; "
-            "leave out any other column with --modalities"
+            f"{text[:60]!r} is not the path of a .npy or media file. If the column is your own, pass "
+            f"--columns {stream}= to ignore it. Numbers go in '{stream}.<name>' columns"
         )
     # Unlike `Path.expanduser`, this never raises for an unknown user.
     return os.path.normpath(folder / os.path.expanduser(text.replace("\\", "/")))  # noqa: PTH111

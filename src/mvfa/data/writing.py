@@ -1,5 +1,6 @@
 """Writing tables whose texts stay texts in a spreadsheet."""
 
+import csv
 import json
 import math
 import os
@@ -11,6 +12,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from mvfa.files import staged_file
 
@@ -19,6 +22,8 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-](\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
 _NOT_XML = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9a-fA-F]{4}_)")
 _XLSX_CELL = 32_767
+_XLSX_ROWS = 1_048_576
+_XLSX_COLUMNS = 16_384
 
 
 def write_table(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
@@ -48,11 +53,24 @@ def unguard(cell: str) -> str:
 
 
 def _write_delimited(frame: pd.DataFrame, path: Path, separator: str) -> None:
-    frame = frame.rename(columns=guard)
-    for name in frame.select_dtypes(exclude=["number", "bool"]):
-        frame[name] = pd.Series([guard(_plain(cell)) for cell in frame[name]], index=frame.index, dtype=object)
-    # With CRLF as the line end, a cell that holds either character is quoted.
-    frame.to_csv(path, sep=separator, index=False, lineterminator="\r\n")
+    columns = [_guarded_cells(column) for _, column in frame.items()]
+    with path.open("w", encoding="utf-8", newline="") as file:
+        # With CRLF as the line end, a cell that holds either character is quoted.
+        writer = csv.writer(file, delimiter=separator, lineterminator="\r\n")
+        writer.writerow(map(guard, frame.columns))
+        writer.writerows(zip(*columns, strict=True))
+
+
+def _guarded_cells(column: pd.Series) -> list[Any]:
+    cells = _plain_cells(column)
+    if isinstance(column.dtype, pd.StringDtype):
+        # An input's columns are all texts, and may be thousands of features, so each is first searched as a whole.
+        texts = pa.array(column)
+        starts_formula = pc.match_substring_regex(texts, f"^{_FORMULA.pattern}")
+        is_number = pc.match_substring_regex(texts, f"^{_NUMBER.pattern}$")
+        if not pc.any(pc.and_not(starts_formula, is_number)).as_py():
+            return cells
+    return list(map(guard, cells))
 
 
 def _plain(cell: Any) -> Any:
@@ -71,9 +89,14 @@ def _plain(cell: Any) -> Any:
     return None if pd.isna(cell) is True else str(cell)
 
 
+def _plain_cells(column: pd.Series) -> list[Any]:
+    if isinstance(column.dtype, pd.StringDtype):
+        return column.to_numpy(object, na_value=None).tolist()
+    return list(map(_plain, column.to_numpy() if column.dtype == np.float32 else column.tolist()))
+
+
 def _plain_rows(frame: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
-    columns = [column.to_numpy() if column.dtype == np.float32 else column.tolist() for _, column in frame.items()]
-    return zip(*(map(_plain, column) for column in columns), strict=True)
+    return zip(*(_plain_cells(column) for _, column in frame.items()), strict=True)
 
 
 def _write_json(frame: pd.DataFrame, path: Path, lines: bool) -> None:
@@ -96,6 +119,10 @@ def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
 def _write_xlsx(frame: pd.DataFrame, path: Path) -> None:
     from openpyxl import Workbook
 
+    if len(frame) >= _XLSX_ROWS or len(frame.columns) > _XLSX_COLUMNS:
+        raise ValueError(
+            f"{path.name}: a sheet holds {_XLSX_ROWS:,} rows and {_XLSX_COLUMNS:,} columns at most. Write a .csv."
+        )
     workbook = Workbook()
     for number, row in enumerate([frame.columns, *_plain_rows(frame)], 1):
         for position, value in enumerate(row, 1):

@@ -24,6 +24,9 @@ _MAX_CELL = 2**24
 def read_delimited(path: Path, options: ReadOptions) -> RawTable:
     """Read a file whose cells are separated by commas, tabs, semicolons or bars."""
     text = read_text(path, options.encoding)
+    # On Windows, Python's csv module ends every line like this unless its file is opened with newline="".
+    if text.endswith("\r\r\n"):
+        text = text.replace("\r\r\n", "\r\n")
     separator = _find_separator(text[:_HEAD_CHARACTERS], options)
     quoting = csv.QUOTE_NONE if separator == "\t" and _has_bare_quotes(text) else csv.QUOTE_MINIMAL
     table = table_from_grid(path, _rows(path, text, separator, quoting), options)
@@ -82,7 +85,8 @@ def _rows(path: Path, text: str, separator: str, quoting: int) -> Iterator[list[
             line = reader.line_num
             yield row
     except csv.Error as error:
+        cause = str(error).replace(f"'{_NO_SEPARATOR}'", "a line end")
         raise ValueError(
-            f"{path}, line {line + 1}: {error}. A cell that opens with a double quote must close with one, "
+            f"{path}, line {line + 1}: {cause}. A cell that opens with a double quote must close with one, "
             "and quotes inside it are doubled."
         ) from None
