@@ -42,9 +42,10 @@ def test_the_examples_run(page, backbone, sample_run, tmp_path, monkeypatch):
     defaults = mvfa.MVFAConfig.training_defaults
     monkeypatch.setattr(mvfa.MVFAConfig, "training_defaults", lambda *args: defaults(*args) | {"num_train_epochs": 0.2})
     small = tuple(
-        "openai/whisper-tiny" if "whisper" in str(each) else each for each in FeatureRecipe.__init__.__defaults__
+        "openai/whisper-tiny" if "whisper" in str(each) else each
+        for each in FeatureRecipe.__init__.__wrapped__.__defaults__
     )
-    monkeypatch.setattr(FeatureRecipe.__init__, "__defaults__", small)
+    monkeypatch.setattr(FeatureRecipe.__init__.__wrapped__, "__defaults__", small)
     shutil.copytree(sample_run, PUBLISHED)
     # The others need the user's own files, a server or the Hub. The next test checks their flags.
     runnable = [
