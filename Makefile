@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: quickstart test lint format
+.PHONY: quickstart test lint format settings
 
 quickstart: $(VENV)/.core
 	$(BIN)/mvfa train --data sample --output_dir runs/sample --overwrite_output_dir
@@ -21,6 +21,9 @@ lint: $(VENV)/.dev
 format: $(VENV)/.dev
 	$(BIN)/ruff check --fix .
 	$(BIN)/ruff format .
+
+settings: $(VENV)/.dev
+	$(BIN)/python tests/test_settings_page.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +75,7 @@ class SplitRecord:
 
     def write(self, folder: Path) -> None:
         """Write `splits.json` into a folder."""
-        write_text(json.dumps(asdict(self), separators=(",", ":")), folder / SPLITS_NAME)
+        write_text(json.dumps(vars(self), separators=(",", ":")), folder / SPLITS_NAME)
 
     def find(self, rows: Sequence[Utterance]) -> list[dict[str, Any] | None]:
         """Return each row's entry in `rows`, or `None` for a row that the run did not have."""

@@ -112,14 +112,17 @@ def training_arguments(settings: Settings, processes: Processes = ALONE) -> MVFA
     return arguments
 
 
-def resolve(settings: Settings, splits: Splits, processes: Processes = ALONE) -> ResolvedRun:
+def resolve(
+    settings: Settings, splits: Splits, processes: Processes = ALONE, config: AffectConfig | None = None
+) -> ResolvedRun:
     """Make every choice that the settings leave open, and check the result. No weights are loaded.
 
     Args:
         processes: Those that will train this one model together.
+        config: That of a run which differs from this one only in its training arguments, to save making it again.
     """
     source = AutoConfig.from_pretrained(settings.run.model, trust_remote_code=False) if settings.run.model else None
-    config = _configure(settings, splits, source)
+    config = config or _configure(settings, splits, source)
     used = set(config.modalities or ())
     trainable = sum(row.label is not None and not used.isdisjoint(modalities_of(row)) for row in splits.rows["train"])
     validates = any(row.label is not None for row in splits.rows.get("validation", ()))

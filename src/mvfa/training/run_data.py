@@ -123,13 +123,14 @@ class RunData:
             processes: Those that all make this call, and share the clips.
         """
         division = self.partitions[fold_index]
-        # A bad label should not wait for hours of extraction.
-        task_settings = self._task_settings(settings, division)
         features = _feature_settings(settings)
         features_key = repr((settings.modalities, features))
-        key = repr((features_key, fold_index, task_settings, settings.run.model, settings.run.min_coverage))
+        stated_task = {name: settings.config.get(name) for name in ("task", "labels", "score_range")}
+        key = repr((features_key, fold_index, stated_task, settings.run.model, settings.run.min_coverage))
         if key in self._splits:
             return self._splits[key]
+        # A bad label should not wait for hours of extraction.
+        task_settings = self._task_settings(stated_task, division)
         if features_key not in self._features:
             self._features = {features_key: self._extract(settings, features, processes)}
         rows, recipe = self._features[features_key]
@@ -151,9 +152,8 @@ class RunData:
         }
         return self._splits[key]
 
-    def _task_settings(self, settings: Settings, division: Partition) -> dict[str, Any]:
+    def _task_settings(self, given: dict[str, Any], division: Partition) -> dict[str, Any]:
         """Check every label, and return what the task must take from more than the training rows."""
-        given = {name: settings.config.get(name) for name in ("task", "labels", "score_range")}
         task = infer_task(_task_rows(self.data.rows, division), **given)
         task_settings = task.settings()
         if not division.protocol.folds:

@@ -100,7 +100,8 @@ class _Study:
         self.folder = Path(given["output_dir"])
         self.processes = Processes.launched(cpu=given.get("device_map") == "cpu" or bool(given.get("use_cpu")))
         self.data: dict[str, RunData] = {}
-        self.configs: dict[Path, AffectConfig] = {}
+        # By variant's folder, the config of each fold. Making it once also gives all seeds one commit of the backbone.
+        self.configs: dict[Path, dict[int, AffectConfig]] = {}
 
     def conduct(self) -> Comparisons:
         tables = [(table, self._variants(table)) for table in self.options.tables()]
@@ -173,23 +174,25 @@ class _Study:
         data.splits(variant.settings, processes=self.processes)
         runs = list(self._runs(variant))
 
-        def check() -> tuple[AffectConfig, list[bool]]:
+        def check() -> tuple[dict[int, AffectConfig], list[bool]]:
+            configs: dict[int, AffectConfig] = {}
             is_pending = []
             with self.processes.apart():
                 for run in runs:
                     check_before_reading(run.settings)
-                    resolved = resolve(run.settings, data.splits(run.settings, run.fold))
+                    resolved = resolve(run.settings, data.splits(run.settings, run.fold), config=configs.get(run.fold))
+                    configs[run.fold] = resolved.config
                     is_pending.append(finished_results(resolved) is None)
             # The processor checks what needs the tokenizer, such as the prompt.
-            MODEL_TYPES[resolved.config.model_type].processor(resolved.config)
-            return resolved.config, is_pending
+            MODEL_TYPES[configs[0].model_type].processor(configs[0])
+            return configs, is_pending
 
         self.configs[variant.folder], is_pending = self.processes.from_main(check)
         return [run for run, is_due in zip(runs, is_pending, strict=True) if is_due]
 
     def _refuse_unused(self, table: Table, rows: Mapping[str, _Variant]) -> None:
         """Refuse a flag that has no effect on any row, and a change of the user's that has none on its own row."""
-        configs = {name: self.configs[variant.folder] for name, variant in rows.items()}
+        configs = {name: self.configs[variant.folder][0] for name, variant in rows.items()}
         for name, changes in table.variants.items():
             configs[name].refuse_unused(changes)
         for flag, value in self.given.items():
@@ -209,7 +212,8 @@ class _Study:
             for run in self.processes.share(runs):
                 logger.info("Run %s", run.folder)
                 splits = self.data[run.variant.source].splits(run.settings, run.fold)
-                carry_out(resolve(run.settings, splits), shared, keep_checkpoints=False)
+                config = self.configs[run.variant.folder][run.fold]
+                carry_out(resolve(run.settings, splits, config=config), shared, keep_checkpoints=False)
         self.processes.wait()
 
     def _tabulate(self, tables: list[tuple[Table, dict[str, _Variant]]], outputs: Outputs) -> Comparisons:
@@ -221,7 +225,7 @@ class _Study:
         return Comparisons(comparisons)
 
     def _outcome(self, variant: _Variant) -> Outcome:
-        data, task = self.data[variant.source], self.configs[variant.folder].get_task()
+        data, task = self.data[variant.source], self.configs[variant.folder][0].get_task()
         tables = defaultdict(list)
         uncalibrated = 0
         for run in self._runs(variant):

@@ -1,0 +1,80 @@
+"""docs/settings.md is made from the fields that the commands take. `make settings` writes it again."""
+
+from pathlib import Path
+
+from mvfa.data.options import ReadOptions
+from mvfa.media.recipe import FeatureRecipe
+from mvfa.options import options_of
+from mvfa.placement import PlacementOptions
+from mvfa.training.arguments import MVFATrainingArguments
+from mvfa.training.settings import RunOptions
+from mvfa.training.study_plan import StudyOptions
+from mvfa_cli.parsing import choices_of, model_options, shown_default
+
+PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
+BUILT_IN = ("mvfa", "almt", "emtds")
+INTRODUCTION = """# Settings
+
+These are the flags of `mvfa train` and `mvfa study`, and the keywords of `mvfa.train` and `mvfa.study`. A flag overrides
+a [recipe](reproducing.md#recipes), which overrides a model that is fine-tuned, which overrides the default. A setting
+that is misspelt, belongs to another model, or would have no effect is an error.
+
+A list is typed with spaces, as in `--views max mean`. A switch is turned off by `--no_use_enqf` or `--use_enqf false`.
+Where the default is *from the data*, a run logs the value that it chose, and `run.json` stores it.
+
+`make settings` writes this page from the code, and a test keeps the two alike."""
+
+
+def row(option):
+    # Other tests register models and tasks of their own.
+    choices = {"model_type": BUILT_IN, "task": ("classes", "scores")}.get(option.name) or choices_of(option)
+    meaning = option.metadata["help"] + (f" Choices: {', '.join(choices)}." if choices else "")
+    default = f"`{shown_default(option)}`" if shown_default(option) else ""
+    default = "from the data" if option.metadata.get("from_data") else default
+    meaning = meaning.replace("|", r"\|").replace("*", r"\*")
+    return f"| `--{option.name}` | {default} | {meaning} |"
+
+
+def section(title, rows, words=""):
+    table = "\n".join(["| Flag | Default | Meaning |", "|---|---|---|", *rows])
+    return "\n\n".join(filter(None, [f"## {title}", words, table]))
+
+
+def model_sections():
+    """An option stands under every model if all have it alike, and otherwise under each model that has it."""
+    rows = {title: [] for title in ("every model", *BUILT_IN)}
+    for options in model_options().values():
+        for declarations in options:
+            own = {name: row(declarations[name]) for name in BUILT_IN if name in declarations}
+            is_common = len(own) == len(BUILT_IN) and len(set(own.values())) == 1
+            for title, line in {"every model": own["mvfa"]}.items() if is_common else own.items():
+                rows[title].append(line)
+    common = section("Every model", sorted(rows.pop("every model")))
+    return [common, *(section(f"`--model_type {name}`", sorted(lines)) for name, lines in rows.items())]
+
+
+def page():
+    reading = [each for each in options_of(ReadOptions) if each.name != "modalities"]
+    ours = [each for each in options_of(MVFATrainingArguments) if each.name in MVFATrainingArguments.__annotations__]
+    sections = [
+        section("The run", map(row, [*options_of(RunOptions), *options_of(PlacementOptions)])),
+        section("Reading data", map(row, reading), "Every command that reads data takes these."),
+        *model_sections(),
+        section("Features from media", map(row, options_of(FeatureRecipe)), "`mvfa extract` takes these too."),
+        section(
+            "Training",
+            map(row, ours),
+            "These are new, or differ from transformers' `TrainingArguments`. Its other fields work too, among them "
+            "`--output_dir`, `--seed`, `--max_steps` and `--push_to_hub`.",
+        ),
+        section("Studies", map(row, options_of(StudyOptions))),
+    ]
+    return "\n\n".join([INTRODUCTION, *sections]) + "\n"
+
+
+def test_the_page_of_settings_is_up_to_date():
+    assert PAGE.read_text(encoding="utf-8") == page(), "Run `make settings`."
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
