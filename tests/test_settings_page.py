@@ -55,7 +55,9 @@ def model_sections():
 
 def page():
     reading = [each for each in options_of(ReadOptions) if each.name != "modalities"]
-    ours = [each for each in options_of(MVFATrainingArguments) if each.name in MVFATrainingArguments.__annotations__]
+    # The default of the one argument that is left out depends on the machine.
+    declared = MVFATrainingArguments.__annotations__.keys() - {"dataloader_pin_memory"}
+    ours = [each for each in options_of(MVFATrainingArguments) if each.name in declared]
     sections = [
         section("The run", map(row, [*options_of(RunOptions), *options_of(PlacementOptions)])),
         section("Reading data", map(row, reading), "Every command that reads data takes these."),
