@@ -2,9 +2,8 @@
 
 import os
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any
-
-import pandas as pd
 
 from mvfa.files import write_json
 from mvfa.inference import Predictor, check_prediction_options
@@ -62,12 +61,12 @@ def evaluate(
             f"None of the {selection.title.lower()} of {data} has a label, so there is nothing to score. "
             "Fill a 'label' column, or name yours: --columns label=NAME."
         )
-    examples = predictor.encode(opened, selection.rows)
-    labelled = [example.row for example in examples if example.target is not None]
-    check_coverage(labelled, opened.options.modalities or (), min_coverage, f"rows to score in {data}")
-    seen = None if selection.seen is None else _of_labelled(selection.seen, examples)
-    # Rows without a label have given their context by now.
-    examples = _of_labelled(examples, examples)
+    # The rows without a label are encoded too, since they give context to the others.
+    is_labelled = [row.label is not None for row in selection.rows]
+    examples = list(compress(predictor.encode(opened, selection.rows), is_labelled))
+    rows = [example.row for example in examples]
+    check_coverage(rows, opened.options.modalities or (), min_coverage, f"rows to score in {data}")
+    seen = None if selection.seen is None else list(compress(selection.seen, is_labelled))
 
     if robustness:
         predictor.model.prepare(examples, processes=processes)
@@ -77,7 +76,7 @@ def evaluate(
     results = {**predictions.metrics(), **unseen, "protocol": protocol, "statuses": predictions.status_counts()}
     lines = [summarize(predictions, selection.title), f"Protocol: {protocol}"]
     if robustness:
-        table: pd.DataFrame = robustness_table(
+        table = robustness_table(
             predictor.model, predictor.processor, examples, batch_size=batch_size, processes=processes
         )
         results["robustness"] = table.to_dict("records")
@@ -90,7 +89,3 @@ def evaluate(
     if output is not None:
         processes.from_main(write)
     return Evaluation(results, "\n".join(lines))
-
-
-def _of_labelled(values: list[Any], examples: list[Any]) -> list[Any]:
-    return [value for value, example in zip(values, examples, strict=True) if example.target is not None]

@@ -33,12 +33,10 @@ def test_runs_share_the_data_a_backbone_and_a_read_and_a_stopped_study_resumes(b
     openings = count_calls(monkeypatch, loading, "open_data")
     baselines = count_calls(monkeypatch, run, "linear_baseline")
 
-    [comparison] = mvfa.study(
-        seeds=[0, 1], variants={"MSE": {"fusion": "mse"}, "wide": {"hidden_size": 48}}, **settings
-    ).tables
+    [comparison] = mvfa.study(seeds=[0, 1], ablations=["head"], variants={"MSE": {"fusion": "mse"}}, **settings).tables
     assert (len(trainings), len(loads), len(openings), len(baselines)) == (5, 1, 1, 3)
     assert sum(len(tokens) for _, tokens, *_ in reads) < 0.2 * one_read
-    assert comparison.summary["variant"].tolist() == ["full", "MSE", "wide"]
+    assert comparison.summary["variant"].tolist() == ["full", "linear head", "MSE"]
     assert len(list(tmp_path.glob("*/seed-*/model.safetensors"))) == len(pd.read_csv(tmp_path / "runs.csv")) == 6
     assert not list(tmp_path.glob("*/seed-*/checkpoint-*"))
     assert "rows were carved" in (tmp_path / "results.md").read_text()
@@ -71,10 +69,10 @@ def test_cross_validation_tests_every_row_once_and_pools_them(tmp_path):
 
 def test_variants_share_their_test_rows_where_only_a_file_ties_the_rows(tmp_path):
     rows = [{name: row[name] for name in ("id", "label", "audio", "video")} for row in tiny.make_rows(80)]
-    rows = [
-        row | {"audio": rows[index // 2 * 2]["audio"] * np.ones((9, 1, 1)).sum(0)} for index, row in enumerate(rows)
-    ]
-    settings = tiny.QUICK | {"data": tiny.write_rows(tmp_path / "rows.jsonl", rows), "model_type": "emtds"}
+    table = pd.read_json(tiny.write_rows(tmp_path / "rows.jsonl", rows), lines=True)
+    table["audio"] = table["audio"][table.index // 2 * 2].to_numpy()
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    settings = tiny.QUICK | {"data": tmp_path / "rows.csv", "model_type": "emtds"}
     mvfa.study(output_dir=tmp_path / "study", seed=0, ablations=["modalities"], max_steps=1, **settings)
     tested = [pd.read_csv(file)["id"].tolist() for file in tmp_path.glob("study/*/seed-0/test_predictions.csv")]
     assert len(tested) == 3 and tested[0] == tested[1] == tested[2]

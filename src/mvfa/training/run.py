@@ -108,8 +108,9 @@ def finished_results(run: ResolvedRun) -> dict[str, float] | None:
     if results is None:
         if checkpoint is not None:
             check_continues(checkpoint, run.record)
-        # Naming a checkpoint of the folder's own run asks for that run to be carried on.
-        folder.check(run.record, overwrite or (checkpoint is not None and folder.holds(checkpoint)), run.splits.files)
+            # Naming a checkpoint of the folder's own run asks for that run to be carried on.
+            overwrite = overwrite or checkpoint.resolve().parent in (folder.path.resolve(), folder.working.resolve())
+        folder.check(run.record, overwrite, run.splits.files)
     return results
 
 
