@@ -15,9 +15,9 @@ PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
 BUILT_IN = ("mvfa", "almt", "emtds")
 INTRODUCTION = """# Settings
 
-These are the flags of `mvfa train` and `mvfa study`, and the keywords of `mvfa.train` and `mvfa.study`. A flag overrides
-a [recipe](reproducing.md#recipes), which overrides a model that is fine-tuned, which overrides the default. A setting
-that is misspelt, belongs to another model, or would have no effect is an error.
+These are the flags of `mvfa train` and `mvfa study`, and the keywords of `mvfa.train` and `mvfa.study`. A flag
+overrides a [recipe](reproducing.md#recipes), which overrides a model that is fine-tuned, which overrides the default.
+A setting that is misspelt, belongs to another model, or would have no effect is an error.
 
 A list is typed with spaces, as in `--views max mean`. A switch is turned off by `--no_use_enqf` or `--use_enqf false`.
 Where the default is *from the data*, a run logs the value that it chose, and `run.json` stores it.

@@ -1,5 +1,6 @@
 """What `mvfa extract` does: fill the feature cache, and give the rows as a table."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -16,6 +17,8 @@ from mvfa.placement import single_device
 from mvfa.processes import ALONE, Processes
 from mvfa.reading import read_data
 from mvfa.utterance import Utterance
+
+logger = logging.getLogger(__name__)
 
 _FIELDS = ("id", "split", "group", "dialogue", "turn", "start", "end", "channel", "face", "speaker", "text", "label")
 # These stay even where they are empty, for the user to fill in.
@@ -61,6 +64,11 @@ def extract_table(
     for header in opened.usage.unused_columns:
         if header in own_cells and fold(header) not in (*_FIELDS, *table.columns):
             table[header] = own_cells[header]
+
+    carried = {name.partition(".")[0] for name in table.columns}
+    left_out = [name for name in opened.usage.columns if name not in (*_FIELDS, *carried)]
+    if left_out and output is not None:
+        logger.warning("%s will not have these columns of the input: %s.", output, ", ".join(left_out))
 
     def write() -> None:
         with outputs.writing(output or "") as scratch:
