@@ -38,6 +38,38 @@ def test_rows_are_found_after_sorting_adding_and_correcting(kind, own_ids):
     assert find_rows(later, stored) == [old if old < 60 else None for old in order]
 
 
+def noise(row, width=8):
+    return np.random.default_rng([width, int(row.id)]).normal(size=(1, width)).astype("float32")
+
+
+REWORKS = {
+    "punctuation": ("text", lambda row: replace(row, text=f'"{row.text.capitalize()}."')),
+    "a stream added": ("text", lambda row: replace(row, streams={"audio": noise(row)})),
+    "a stream removed": ("features", lambda row: replace(row, streams={})),
+    "features rounded": ("features", lambda row: replace(row, streams={"audio": row.streams["audio"].round(2)})),
+    "text for video": ("features", lambda row: replace(row, text="", streams={**row.streams, "video": noise(row)})),
+    "dialogues removed": ("dialogues", lambda row: replace(row, dialogue="", speaker="")),
+}
+
+
+@pytest.mark.parametrize(("kind", "rework"), REWORKS.values(), ids=REWORKS)
+def test_rows_are_found_after_every_one_of_them_changed(kind, rework):
+    rows = table(0, kind)
+    order = random.Random(0).sample(range(60), 60)
+    later = [replace(rework(rows[old]), id=str(new + 1)) for new, old in enumerate(order)]
+    assert find_rows(later, row_keys(rows)) == order
+
+
+def test_the_same_script_in_another_voice_is_new():
+    old = [replace(row, speaker="Ann") for row in table(0, "features")]
+    new = [replace(row, speaker="Bo", streams={"audio": noise(row)}) for row in old]
+    assert find_rows(new, row_keys(old)) == [None] * 60
+    unnamed = [replace(row, speaker="") for row in new]
+    assert find_rows(unnamed[:3], row_keys(old)) == [None] * 3
+    twice = old + [replace(row, streams={"audio": noise(row, 9)}) for row in old]
+    assert find_rows(unnamed, row_keys(twice)) == [None] * 60
+
+
 def test_a_short_text_that_was_retyped_is_found_by_its_id():
     rows = table(0, "text")
     assert find_rows([replace(rows[0], text="hm"), *rows[1:]], row_keys(rows))[0] == 0

@@ -6,9 +6,10 @@ without the words or names that it stands for.
 
 import hashlib
 import os
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +30,11 @@ _DISTINCT_WORDS = 8
 # A typo changes one end of a text at most, so this many characters at either end help to find it again.
 _END_CHARACTERS = 8
 _FEW_VANISHED = 0.05
+# Fewer rows than this may share their words with another table by chance.
+_FEW_ROWS = 10
+_PART_CHARACTERS = 14
+_PEOPLE = ("speaker", "group")
+_NOT_WORDS = re.compile(r"[\W_]+")
 _SAMPLED_FRAMES = 16
 _SAMPLED_CELLS = 16
 _SAMPLED_BYTES = 2**16
@@ -48,7 +54,9 @@ def row_keys(rows: Sequence[Utterance]) -> list[Keys]:
         - `signal`: its clips and features, where chance would not make them equal.
         - `place`: its text and signals, with the names of its dialogue and speaker.
         - `numbers`: its text and its `<stream>.<name>` cells of the streams that are read only when named.
+        - `parts`: its words without their punctuation, and each clip or stream alone, with spaces between the keys.
         - `id`, `head`, `tail`: its id, which is its number by default, and the two ends of its text.
+        - `speaker`, `group`: their names.
     """
     texts = [" ".join(row.text.casefold().split()) for row in rows]
     signals = [_signals(row) for row in rows]
@@ -61,13 +69,21 @@ def row_keys(rows: Sequence[Utterance]) -> list[Keys]:
             dialogues[row.split, row.dialogue].append(own)
     contexts = {dialogue: digest(sorted(turns)) for dialogue, turns in dialogues.items() if len(turns) > 1}
 
+    # Names and the ends of texts repeat, so each is hashed once.
+    short_digest = cache(digest)
     all_keys = []
     for row, text, signal, own, cells in zip(rows, texts, signals, inputs, _named_cells(rows), strict=True):
         keys = {"id": digest(row.id)}
         if text:
-            keys |= {"head": digest(text[:_END_CHARACTERS]), "tail": digest(text[-_END_CHARACTERS:])}
-        is_rare = any(not each.startswith(_COMMON) for each in signal)
-        if is_rare and len(texts_of_signal[signal]) <= _TEXTS_PER_SIGNAL:
+            keys["head"] = short_digest(text[:_END_CHARACTERS])
+            keys["tail"] = short_digest(text[-_END_CHARACTERS:])
+        for name in _PEOPLE:
+            if person := getattr(row, name):
+                keys[name] = short_digest(person.casefold())
+        rare = [each[:_PART_CHARACTERS] for each in signal if not each.startswith(_COMMON)]
+        words = _NOT_WORDS.sub("", text)
+        keys["parts"] = " ".join([digest(words), *rare] if words else rare)
+        if rare and len(texts_of_signal[signal]) <= _TEXTS_PER_SIGNAL:
             keys["signal"] = digest(signal)
         context = contexts.get((row.split, row.dialogue)) or [turn.text for turn in row.context]
         if text or signal:
@@ -118,8 +134,39 @@ def find_rows(rows: Sequence[Utterance], stored: Sequence[Mapping[str, str]]) ->
         for row in sought:
             found[row] = first.get(tuple(map(keys[row].get, names)))
     if None in found:
+        _find_reworked(keys, stored, found)
         _find_corrected(keys, stored, found)
     return found
+
+
+def _find_reworked(keys: Sequence[Keys], stored: Sequence[Mapping[str, str]], found: list[int | None]) -> None:
+    """Fill in `found` for a table whose columns were added, removed or recomputed, by the parts that stayed.
+
+    A part counts only if one row of each table has it, and no other person is named for it. So scripted sentences and
+    stock answers pair nothing.
+    """
+    stored_parts = _unique_parts(stored)
+    taken = set(found)
+    pairs: dict[int, int] = {}
+    for part, row in _unique_parts(keys).items():
+        position = stored_parts.get(part)
+        if position is None or position in taken or found[row] is not None or row in pairs:
+            continue
+        named = [name for name in _PEOPLE if name in keys[row] and name in stored[position]]
+        if all(keys[row][name] == stored[position][name] for name in named):
+            pairs[row] = position
+            taken.add(position)
+    matched = len(found) - found.count(None) + len(pairs)
+    if 2 * matched >= min(len(keys), len(stored)) and matched >= min(_FEW_ROWS, len(stored)):
+        for row, position in pairs.items():
+            found[row] = position
+
+
+def _unique_parts(keys: Sequence[Mapping[str, str]]) -> dict[str, int]:
+    """Return each part that only one row has, with that row's position."""
+    parts = [(part, position) for position, each in enumerate(keys) for part in each["parts"].split()]
+    counts = Counter(part for part, _ in parts)
+    return {part: position for part, position in parts if counts[part] == 1}
 
 
 def _find_corrected(keys: Sequence[Keys], stored: Sequence[Mapping[str, str]], found: list[int | None]) -> None:
