@@ -163,7 +163,7 @@ def test_a_table_among_clips_is_skipped_unless_it_names_a_split(write, tmp_path)
     table = write("d/test.json", '[{"text": "hi", "audio": "b.wav"}]')
     data = open_data(folder, modalities=["text"])
     assert not data.is_recording and [row.text for row in data.rows] == ["hi"]
-    assert data.files == [table, clips[1]] and data.usage.skipped_files == ["earlier.csv"]
+    assert list(filter(Path.exists, data.files)) == [table, clips[1]] and data.usage.skipped_files == ["earlier.csv"]
 
 
 def test_subtitles_are_an_input_and_take_the_encoding(write, tmp_path):
@@ -241,3 +241,11 @@ def test_real_tables(real_data: Path, name, counts, streams):
 @pytest.mark.skipif(sys.platform != "linux", reason="Other systems refuse such a name.")
 def test_a_file_name_need_not_be_utf8(write):
     assert load_utterances(write(os.fsdecode(b"caf\xe9.csv"), TABLE))[0].origin == "caf?.csv, row 2"
+
+
+def test_a_name_that_would_become_a_split_counts_among_the_inputs(write):
+    folder = write("d/train.csv", "text\nhi\n").parent
+    data = open_data(folder)
+    assert data.usage.files == ["train.csv"]
+    assert {folder / "train.csv", folder / "test.xlsx", folder / "eval.json"} <= set(data.files)
+    assert folder / "predictions.csv" not in data.files

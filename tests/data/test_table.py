@@ -204,9 +204,23 @@ def test_cells_of_any_type_can_be_written(tmp_path, suffix):
     assert [(row.text, row.id) for row in read(tmp_path / f"a.{suffix}")] == [("7", "a.wav"), ("seven", str(moment))]
 
 
+def test_a_text_too_long_for_a_cell_is_refused(tmp_path):
+    with pytest.raises(ValueError, match="row 3: a text is too long"):
+        write_table(pd.DataFrame({"text": ["a", "b" * 40_000]}), tmp_path / "a.xlsx")
+    assert not list(tmp_path.iterdir())
+
+
 def test_a_table_too_wide_for_a_sheet_is_refused(tmp_path):
     with pytest.raises(ValueError, match="16,384 columns"):
         write_table(pd.DataFrame(np.zeros((1, 16_385))), tmp_path / "a.xlsx")
+
+
+def test_texts_that_look_like_formulas_or_errors_stay_texts_in_a_workbook(tmp_path):
+    write_table(pd.DataFrame({"=A1": ["=1+1", "#N/A", "plain"]}), tmp_path / "a.xlsx")
+    cells = [row[0] for row in load_workbook(tmp_path / "a.xlsx").active]
+    assert [(cell.value, cell.data_type) for cell in cells] == [
+        (text, "s") for text in ("=A1", "=1+1", "#N/A", "plain")
+    ]
 
 
 def test_a_failed_write_keeps_the_old_file(write):

@@ -36,7 +36,7 @@ class Data:
         rows: Every row in input order, with no splits carved or checked.
         usage: The columns, sheets and files that were used and ignored.
         options: How it was read.
-        sources: The files that were opened to read it.
+        sources: The files that were opened to read it, and those that would have been if they existed.
         converted: Its entry in the cache. A recording has none.
     """
 
@@ -54,10 +54,11 @@ class Data:
 
     @cached_property
     def files(self) -> list[Path]:
-        """Every input file that exists: tables, subtitles, .npy files and clips, of any modality."""
-        paths = dict.fromkeys([*map(str, self.sources), *(path for row in self.rows for path in input_files(row))])
+        """Every input: the `sources`, and the .npy files and clips of any modality that exist."""
+        named = dict.fromkeys(path for row in self.rows for path in input_files(row))
         # Unlike `Path.is_file`, this never raises for a name that is too long.
-        return [Path(path) for path in paths if os.path.isfile(path)]  # noqa: PTH113
+        paths = [*map(str, self.sources), *filter(os.path.isfile, named)]
+        return list(map(Path, dict.fromkeys(paths)))
 
     def check_for_training(self) -> None:
         """Raise a `ValueError` if no row has a label, or if a modality that was named is in no row."""

@@ -14,7 +14,7 @@ COLUMNS = (*TEXT_COLUMNS, "label", *NUMBER_COLUMNS, "context")
 DEFAULT_STREAMS = ("audio", "video")
 SPLITS = ("train", "validation", "test")
 
-_SPLIT_SPELLINGS = {
+SPLIT_SPELLINGS = {
     **dict.fromkeys(("train", "training"), "train"),
     **dict.fromkeys(("validation", "valid", "validate", "val", "dev", "devel", "development", "eval"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -31,7 +31,7 @@ def fold(name: object) -> str:
 def split_name(typed: str) -> str:
     """Return our name for a split, or the text itself if it names none."""
     word = unicodedata.normalize("NFKC", typed).lower().strip(" .\t").removesuffix("set").rstrip(" _-")
-    return _SPLIT_SPELLINGS.get(word, typed)
+    return SPLIT_SPELLINGS.get(word, typed)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -118,23 +119,31 @@ def _write_parquet(frame: pd.DataFrame, path: Path) -> None:
 
 def _write_xlsx(frame: pd.DataFrame, path: Path) -> None:
     from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
 
     if len(frame) >= _XLSX_ROWS or len(frame.columns) > _XLSX_COLUMNS:
         raise ValueError(
             f"{path.name}: a sheet holds {_XLSX_ROWS:,} rows and {_XLSX_COLUMNS:,} columns at most. Write a .csv."
         )
-    workbook = Workbook()
-    for number, row in enumerate([frame.columns, *_plain_rows(frame)], 1):
-        for position, value in enumerate(row, 1):
-            cell = workbook.active.cell(number, position)
-            if not isinstance(value, str):
-                cell.value = value
-                continue
-            # XML cannot hold control characters, so xlsx spells them as _x0001_.
-            text = _NOT_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
-            if len(text) > _XLSX_CELL:
-                raise ValueError(f"{path.name}, row {number}: a text is too long for an xlsx cell. Write a .csv.")
-            cell.value, cell.data_type = text, "s"
+    # A sheet that is only written keeps no cell in memory.
+    workbook = Workbook(write_only=True)
+    sheet = workbook.create_sheet()
+
+    def text_cell(text: str, number: int) -> Any:
+        # XML cannot hold control characters, so xlsx spells them as _x0001_.
+        text = _NOT_XML.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
+        if len(text) > _XLSX_CELL:
+            sheet.close()
+            raise ValueError(f"{path.name}, row {number}: a text is too long for an xlsx cell. Write a .csv.")
+        if not text.startswith(("=", "#")):
+            return text
+        # openpyxl would take this text for a formula or an error.
+        cell = WriteOnlyCell(sheet, text)
+        cell.data_type = "s"
+        return cell
+
+    for number, row in enumerate(chain([frame.columns], _plain_rows(frame)), 1):
+        sheet.append([text_cell(cell, number) if isinstance(cell, str) else cell for cell in row])
     workbook.save(path)
 
 

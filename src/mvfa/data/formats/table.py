@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from mvfa.data.column_names import column_hints
-from mvfa.data.options import COLUMNS, DEFAULT_STREAMS, SPLITS, ReadOptions, fold, split_name
+from mvfa.data.options import COLUMNS, DEFAULT_STREAMS, SPLIT_SPELLINGS, SPLITS, ReadOptions, fold, split_name
 from mvfa.data.raw_table import RawTable
 from mvfa.data.source import Source
 from mvfa.data.stream_columns import find_streams, read_left_out
@@ -22,7 +22,11 @@ class TableSource(Source):
         return bool(self._paths)
 
     def files(self) -> list[Path]:
-        return list(self._paths.values())
+        if not self.path.is_dir():
+            return [self.path]
+        # A file under any of these names would become a split, so no command may write its output there.
+        names = [f"{spelling}{suffix}" for spelling in SPLIT_SPELLINGS for suffix in READERS]
+        return list(dict.fromkeys([*self._paths.values(), *(self.path / name for name in names)]))
 
     def read(self) -> list[Utterance]:
         tables = {
