@@ -1,5 +1,6 @@
 import json
 import shutil
+import wave
 from dataclasses import replace
 from pathlib import Path
 
@@ -190,6 +191,7 @@ def test_a_model_without_a_record_of_its_rows_never_guesses(cli, trained, table,
     flags = ["--model", folder, "--dtype", "float32", "--data"]
     printed = cli("evaluate", *flags, table())
     assert "the run's test_predictions.csv" in printed and f"{run.results['test_nll']:.3f}"[:-1] in printed
+    assert str(folder / "test_predictions.csv") in cli("predict", *flags, table(), "--split", "test", code=1)
     (folder / "test_predictions.csv").unlink()
     assert "was trained on" in cli("evaluate", *flags, table(), code=1)
     assert "keeps no record" in cli("predict", *flags, table(), "--split", "test", code=1)
@@ -208,6 +210,24 @@ def test_evaluate_stops_without_a_modality_unless_it_is_left_out(cli, trained, t
     assert results[0]["nll"] == results[1]["nll"] and results[1]["statuses"]["no audio"] == 20
     assert "no text (20)" in cli("predict", *flags[1:], lacking, "--modalities", "video")
     assert "knows only" in cli(*flags, lacking, "--modalities", "eeg", code=1)
+
+
+def test_evaluate_accepts_a_stream_that_was_as_rare_in_training(cli, backbone, tmp_path):
+    rows = [row | {"audio": None} if number % 4 else row for number, row in enumerate(tiny.make_rows(64))]
+    data, run = tiny.write_rows(tmp_path / "rare.jsonl", rows), tmp_path / "run"
+    mvfa.train(data=data, backbone=backbone(), output_dir=run, max_steps=1, min_coverage=0.1, **tiny.QUICK)
+    assert "Test rows" in cli("evaluate", "--model", run, "--data", data)
+    assert "have no audio" in cli("evaluate", "--model", run, "--data", data, "--min_coverage", 0.5, code=1)
+
+
+def test_a_recording_is_not_asked_for_a_modality_that_is_left_out(cli, trained, tmp_path):
+    with wave.open(str(tmp_path / "talk.wav"), "wb") as sound:
+        sound.setparams((1, 2, 16_000, 0, "NONE", ""))
+        sound.writeframes(bytes(64_000))
+    (tmp_path / "talk.srt").write_text("1\n00:00:00,000 --> 00:00:01,000\nstop it now\n")
+    flags = ["--model", trained().folder, "--data", tmp_path / "talk.wav", "--subtitles", tmp_path / "talk.srt"]
+    assert "made elsewhere" in cli("predict", *flags, code=1)
+    assert "no audio (1), no video (1)" in cli("predict", *flags, "--modalities", "text")
 
 
 def test_the_names_of_columns_are_remembered_and_ours_still_work(cli, backbone, tmp_path):
@@ -229,6 +249,7 @@ def test_a_backbone_that_was_moved_is_named_and_can_be_given(cli, backbone, tabl
     mvfa.train(data=table(), backbone=llm, output_dir=tmp_path / "run", max_steps=1, **tiny.QUICK)
     moved, flags = llm.rename(tmp_path / "moved"), ["--model", tmp_path / "run", "--data", table(), "--split", "test"]
     assert "as --backbone" in cli("predict", *flags, code=1)
+    assert "as --backbone" in cli("train", *flags[:4], "--output_dir", tmp_path / "tuned", code=1)
     flags += ["--backbone", moved, "--dtype", "float32"]
     cli("predict", *flags, "--output", tmp_path / "out.csv")
     before, after = (pd.read_csv(path) for path in (tmp_path / "run" / "test_predictions.csv", tmp_path / "out.csv"))
@@ -248,6 +269,7 @@ def test_no_output_replaces_an_input_or_without_the_flag_a_users_file(cli, train
         patch.setattr(mvfa.Predictor, "model", property(lambda _: pytest.fail("loaded the model")))
         for taken in (tmp_path / "data" / "test.jsonl", tmp_path / "link.json", model / "config.json"):
             assert "would replace the input" in cli(*flags, taken, "--overwrite", code=1)
+        assert "a part of the input" in cli(*flags, tmp_path / "data" / "eval.json", "--overwrite", code=1)
         assert "--overwrite" in cli(*flags, tmp_path / "mine.json", code=1)
     cli(*flags, tmp_path / "mine.json", "--overwrite")
     cli(*flags, tmp_path / "mine.json")

@@ -22,7 +22,7 @@ from mvfa.models.modeling import AffectModel
 from mvfa.models.processing import Example
 from mvfa.models.registry import MODEL_TYPES
 from mvfa.outputs import Outputs
-from mvfa.pinning import is_local, pin
+from mvfa.pinning import is_local, pin, refuse_moved_backbone
 from mvfa.placement import single_device
 from mvfa.prediction.loop import BATCH_SIZE, predict_examples
 from mvfa.prediction.predictions import Predictions
@@ -64,6 +64,7 @@ class Predictor:
         self.processor = self.classes.processor.from_pretrained(self.name)
         self.processor.features.device = single_device(placement.get("device_map"))
         self.processor.features.processes = processes
+        self.record = RunRecord.read(self.name)
         self._moved = self._locate_backbone(backbone)
 
     def _locate_backbone(self, backbone: PathLike | None) -> dict[str, Any]:
@@ -75,11 +76,7 @@ class Predictor:
                 raise ValueError(f"{self.name} holds all of its weights, so --backbone has no use. Leave it out.")
             name, revision = pin(str(backbone), config.base_model_revision if str(backbone) == stored else None)
             return {"base_model_name_or_path": name, "base_model_revision": revision}
-        if stored and is_local(stored, config.base_model_revision) and not Path(stored).is_dir():
-            raise ValueError(
-                f"The backbone of {self.name} was the folder {stored}, which is not there. "
-                "Give its new place, or its Hub id, as --backbone."
-            )
+        refuse_moved_backbone(self.name, stored, config.base_model_revision)
         return {}
 
     @cached_property
@@ -100,15 +97,20 @@ class Predictor:
         for name in modalities:
             if name not in known:
                 raise ValueError(f"--modalities names {name}, but this model knows only {', '.join(known)}.")
-        record = RunRecord.read(self.name)
-        options = {"modalities": modalities, "stored_columns": record.columns if record else None, **reading}
+        options = {"modalities": modalities, "stored_columns": self.record.columns if self.record else None, **reading}
         return self.processes.main_first(lambda: read_data(data, labels=labels, **options))
 
     def encode(self, data: "Data", rows: Sequence[Utterance]) -> list[Example]:
         """Encode some of the rows of `data`, with only the modalities and the labels that were read."""
-        examples = self.processor.encode(rows, labels=data.options.labels)
+        config = self.processor.config
         modalities = data.options.modalities or ()
-        left_out = [name for name in self.processor.config.modalities or () if name not in modalities]
+        left_out = [name for name in config.modalities or () if name not in modalities]
+        if left_out:
+            # The processor would compute all of the model's modalities from a clip, also those that are left out.
+            streams = [name for name in config.streams if name in modalities]
+            extracted = self.processor.features(list(rows), streams=streams, uses_text="text" in modalities)
+            rows = [replace(row, media={}) if row.media else row for row in extracted]
+        examples = self.processor.encode(rows, labels=data.options.labels)
         if left_out:
             examples = [_without(example, left_out) for example in examples]
         if not any(example.modalities for example in examples):

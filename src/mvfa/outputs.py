@@ -48,7 +48,12 @@ class Outputs:
             )
 
     def refuse_input(self, path: Path) -> None:
-        """Raise a `ValueError` if `path` is one of the inputs, under any name."""
+        """Raise a `ValueError` if `path` is one of the inputs, under any name, or would become one."""
+        if not path.exists():
+            # A data set's reader also names files that it would read if they existed, such as a folder's test.csv.
+            if any(each.name == path.name and each.resolve() == path.resolve() for each in self.inputs):
+                raise ValueError(f"The output {path} would be read as a part of the input. Choose another name.")
+            return
         for each in self.inputs:
             if _is_or_holds(each, path):
                 raise ValueError(f"The output {path} would replace the input {each}. Choose another name.")
@@ -92,9 +97,6 @@ def _entry(path: Path) -> Path:
 
 def _is_or_holds(source: Path, path: Path) -> bool:
     """Whether `path` is the input `source`, or one of the files of that folder."""
-    if not path.exists():
-        # A data set's reader also names files that it would read if they existed, such as a folder's test.csv.
-        return source.name == path.name and source.resolve() == path.resolve()
     if source.is_dir():
         is_inside = any(file.exists() and path.samefile(file) for file in source.iterdir())
         return is_inside and not (path.is_file() and is_earlier_output(path))

@@ -35,3 +35,12 @@ def is_local(name: str | None, revision: str | None) -> bool:
     except ValueError:
         return True
     return not revision and Path(name).is_dir()
+
+
+def refuse_moved_backbone(model: str, backbone: str | None, revision: str | None) -> None:
+    """Raise a `ValueError` if the backbone that a saved model names is a folder that is no longer there."""
+    if backbone and is_local(backbone, revision) and not Path(backbone).is_dir():
+        raise ValueError(
+            f"The backbone of {model} was the folder {backbone}, which is not there. "
+            "Give its new place, or its Hub id, as --backbone."
+        )

@@ -35,7 +35,7 @@ def evaluate(
     robustness: bool = False,
     output: str | os.PathLike[str] | None = None,
     overwrite: bool = False,
-    min_coverage: float = MIN_COVERAGE,
+    min_coverage: float | None = None,
     batch_size: int = BATCH_SIZE,
     **reading: Any,
 ) -> Evaluation:
@@ -46,11 +46,13 @@ def evaluate(
         robustness: Whether to score with modalities missing or noisy too.
         output: A JSON file for the results.
         overwrite: Whether that may replace a file that is neither an input nor an earlier output.
-        min_coverage: The share of the rows that must have each modality.
+        min_coverage: The share of the rows that must have each modality. By default the same as in training.
         reading: As for `Predictor.open`.
     """
     check_prediction_options(None, batch_size)
     processes = predictor.processes
+    if min_coverage is None:
+        min_coverage = predictor.record.min_coverage if predictor.record else MIN_COVERAGE
     opened = predictor.open(data, labels=True, **reading)
     outputs = predictor.outputs(opened, overwrite)
     if output is not None:

@@ -27,7 +27,7 @@ from mvfa.prediction.loop import BATCH_SIZE
 from mvfa.prediction.predictions import Predictions
 from mvfa.prediction.summary import describe_statuses
 from mvfa.processes import ALONE, Processes
-from mvfa.reading import MIN_COVERAGE, MIN_COVERAGE_HELP, read_options
+from mvfa.reading import MIN_COVERAGE_HELP, read_options
 from mvfa_cli import COMMANDS
 from mvfa_cli.parsing import Parser, flags, parse_training_flags, training_flags
 
@@ -92,7 +92,7 @@ def evaluate(arguments: Sequence[str]) -> None:
         "--split", choices=SPLITS, help="By default the test rows, or else all that the model never saw."
     )
     parser.add_argument("--robustness", action="store_true", help="Also score with modalities missing or noisy.")
-    parser.add_argument("--min_coverage", type=float, help=f"{MIN_COVERAGE_HELP} [{MIN_COVERAGE}]")
+    parser.add_argument("--min_coverage", type=float, help=f"{MIN_COVERAGE_HELP} [as in training]")
     given = _parse_with_data(parser, arguments)
     predictor = _take_predictor(given, divided=True)
     _say(predictor.processes, scoring.evaluate(predictor, **given).summary)

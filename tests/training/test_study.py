@@ -92,6 +92,7 @@ def test_variants_share_their_test_rows_where_only_a_file_ties_the_rows(tmp_path
         ({"decoding": "median"}, "has no effect"),
         ({"push_to_hub": True}, "mvfa push"),
         ({"seeds": [1, 1]}, "twice"),
+        ({"variants": ["fusion=mse"]}, "maps each name to its settings"),
     ],
 )
 def test_a_mistake_in_any_variant_is_refused_before_any_training(backbone, table, tmp_path, mistake, message):

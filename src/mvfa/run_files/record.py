@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mvfa.files import write_json
+from mvfa.reading import MIN_COVERAGE
 
 RECORD_NAME = "run.json"
 _LIBRARIES = ("mvfa", "torch", "transformers", "accelerate")
@@ -26,6 +27,7 @@ class RunRecord:
         settings: The resolved value of every setting that can change the result.
         data: Digests of each split's rows, of a local backbone, and of the model that was fine-tuned.
         columns: The table's own name for each of ours, which `predict` and `evaluate` use again.
+        min_coverage: The share of the rows that had to have each modality, which `evaluate` asks for again.
         protocol: How the test rows were kept apart from training, as a sentence.
         device: Where the model was trained.
         files: The SHA-256 of each file that the run wrote, by its path in the folder. It is empty until the run is
@@ -35,6 +37,7 @@ class RunRecord:
     settings: dict[str, Any]
     data: dict[str, str]
     columns: dict[str, str] = field(default_factory=dict)
+    min_coverage: float = MIN_COVERAGE
     protocol: str | None = None
     device: str | None = None
     versions: dict[str, str] = field(default_factory=_versions)

@@ -158,9 +158,14 @@ def _select_without_record(
 
 
 def _unknown_split(split: str, model: str, data: str) -> str:
+    predictions = Path(model, PREDICTIONS_NAME)
+    if predictions.is_file():
+        advice = f"Its test rows are predicted in {predictions}. For others, give"
+    else:
+        advice = "Give the run's own folder as --model, or"
     return (
         f"{data} names no {split} rows, and {model} keeps no record of those that its run set aside. "
-        "Give the run's own folder as --model, or a table with a 'split' column or with only new rows."
+        f"{advice} a table with a 'split' column or with only new rows."
     )
 
 

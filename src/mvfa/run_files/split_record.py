@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mvfa.data.identity import digest, find_rows, row_keys
+from mvfa.data.identity import digest, find_rows
 from mvfa.data.splits import Partition
 from mvfa.files import write_text
 from mvfa.utterance import Utterance
@@ -46,7 +46,7 @@ class SplitRecord:
         inherited = source.seen(rows) if source else [False] * len(rows)
         repeats = set(partition.repeats)
         entries = []
-        for position, (row, split, keys) in enumerate(zip(rows, partition.names, row_keys(rows), strict=True)):
+        for position, (row, split, keys) in enumerate(zip(rows, partition.names, partition.keys, strict=True)):
             is_learned = split != "test" and row.label is not None
             entries.append({"split": split, "seen": is_learned or position in repeats or inherited[position], **keys})
         speakers = {_speaker(row) for row, split in zip(rows, partition.names, strict=True) if split == "train"}

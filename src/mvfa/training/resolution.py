@@ -14,6 +14,7 @@ from mvfa.digests import file_digest, model_folder_digest
 from mvfa.hardware import fastest_dtype
 from mvfa.models.configuration import AffectConfig
 from mvfa.options import options_of
+from mvfa.pinning import refuse_moved_backbone
 from mvfa.placement import single_device
 from mvfa.processes import ALONE, Processes
 from mvfa.reading import modalities_of
@@ -142,6 +143,7 @@ def resolve(
         settings=decisive | {"dtype": dtype, "processes": processes.count},
         data=splits.digests | _weights_identity(settings, config),
         columns=splits.columns,
+        min_coverage=settings.run.min_coverage,
         protocol=splits.record.protocol,
         device=device_map,
     )
@@ -153,6 +155,8 @@ def _configure(settings: Settings, splits: Splits, source: AffectConfig | None) 
     backbone, revision = inherited.pop("backbone", None), inherited.pop("backbone_revision", None)
     if settings.run.backbone or settings.run.backbone_revision:
         backbone, revision = settings.run.backbone or backbone, settings.run.backbone_revision
+    elif source and not source.stores_backbone:
+        refuse_moved_backbone(str(settings.run.model), backbone, revision)
     config = settings.config_class.from_data(
         splits.rows["train"], backbone, revision, defaults=splits.config | inherited, **settings.config
     )

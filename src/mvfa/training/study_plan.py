@@ -34,6 +34,8 @@ class StudyOptions:
     def __post_init__(self) -> None:
         if self.plan and (self.ablations or self.variants):
             raise ValueError("A plan names its own ablations and variants. Give --plan, or those flags.")
+        if self.variants and not isinstance(self.variants, dict):
+            raise ValueError("In Python, variants maps each name to its settings, as in {'MSE': {'fusion': 'mse'}}.")
         if self.folds is not None and self.folds != "all" and not str(self.folds).isdigit():
             raise ValueError(f"folds is a number or all, not {self.folds!r}.")
         self.seeds = list(self.seeds or (PAPER_SEEDS[:1] if self.folds else PAPER_SEEDS))
