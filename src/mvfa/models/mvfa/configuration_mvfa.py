@@ -253,7 +253,7 @@ class MVFAConfig(AffectConfig):
         muted = {"Ignored in rows with text": ", ".join(self.muted_streams)} if self.muted_streams else {}
         return muted | {
             "Entry": f"The pseudo-tokens enter {entry}, and attend to the {self.tail_sees}",
-            "Pseudo-tokens": f"{self.num_virtual_tokens}, for a frozen LLM that loads by itself under its own licence",
+            "Pseudo-tokens": str(self.num_virtual_tokens),
             "Prompt": f"{self.layout} layout, {context} earlier turns, {speakers} speakers' names",
             "Fusion": self.fusion,
         }
@@ -262,7 +262,7 @@ class MVFAConfig(AffectConfig):
         """Few rows get smaller batches and more epochs, so that they have enough steps to learn in."""
         epochs = EPOCHS_AT_10000_ROWS * (10_000 / rows) ** EPOCH_EXPONENT
         return {
-            "learning_rate": 1e-3,
+            "learning_rate": 4e-4 if self.enters_late else 1e-3,
             "per_device_train_batch_size": 64 if rows >= 4000 else 32 if rows >= 600 else 16,
             "num_train_epochs": min(max(round(epochs), MIN_EPOCHS), MAX_EPOCHS),
         }
