@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import field
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from transformers import PreTrainedConfig
 
@@ -21,9 +21,19 @@ LATE_ENTRY_DEPTH = 0.67
 EARLY_ENTRY_TEXT_LAYERS = [0.6, 0.75]
 # Rows that repeat fewer texts than this are scripted, and their text is scaled down in proportion.
 MANY_TEXTS = 64
-# The default number of epochs doubles with each tenth as many rows, within these bounds.
-EPOCHS_AT_10000_ROWS, EPOCH_EXPONENT = 4.86, 0.3
 MIN_EPOCHS, MAX_EPOCHS = 2, 30
+
+
+class Schedule(NamedTuple):
+    """Default training arguments. The epochs fall with the number of rows, as its power of `-exponent`."""
+
+    learning_rate: float
+    epochs_at_10000_rows: float
+    exponent: float
+
+
+LATE_ENTRY_SCHEDULE = Schedule(learning_rate=4e-4, epochs_at_10000_rows=4.4, exponent=0.35)
+EARLY_ENTRY_SCHEDULE = Schedule(learning_rate=1e-3, epochs_at_10000_rows=4.86, exponent=0.3)
 
 
 @checked
@@ -260,9 +270,10 @@ class MVFAConfig(AffectConfig):
 
     def training_defaults(self, rows: int) -> dict[str, Any]:
         """Few rows get smaller batches and more epochs, so that they have enough steps to learn in."""
-        epochs = EPOCHS_AT_10000_ROWS * (10_000 / rows) ** EPOCH_EXPONENT
+        schedule = LATE_ENTRY_SCHEDULE if self.enters_late else EARLY_ENTRY_SCHEDULE
+        epochs = schedule.epochs_at_10000_rows * (10_000 / rows) ** schedule.exponent
         return {
-            "learning_rate": 4e-4 if self.enters_late else 1e-3,
+            "learning_rate": schedule.learning_rate,
             "per_device_train_batch_size": 64 if rows >= 4000 else 32 if rows >= 600 else 16,
             "num_train_epochs": min(max(round(epochs), MIN_EPOCHS), MAX_EPOCHS),
         }

@@ -1,10 +1,10 @@
 """MVFA's encoders, which bring the text and each stream to the adapter's width."""
 
 from collections.abc import Iterator
-from contextlib import nullcontext
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mvfa.backbone.transfer import send
@@ -14,6 +14,8 @@ from mvfa.models.streams import length_mask
 from mvfa.sequences import evenly_spaced
 
 STATISTICS_TOKENS = 4096
+# The CPU's matrix library keeps a kernel for each shape, so tokens are padded to a multiple of this.
+TOKEN_STEP = 128
 # With fewer rows than this, the cue is standardised like any other token.
 MIN_CUE_ROWS = 16
 # On a CPU, a batch of streams is divided by length where that spares the encoder at least this many padded frames.
@@ -104,10 +106,7 @@ class MVFATextEncoder(nn.Module):
         """
         device = self.projection.weight.device
         tokens = tokens.to(device)
-        # This is the adapter's one large product. In training it is as precise as the features themselves are.
-        is_rounded = self.rounds_in_training and self.training and tokens.dtype == torch.bfloat16
-        with torch.autocast(device.type, torch.bfloat16) if is_rounded else nullcontext():
-            projected = self.projection(self._prepared(tokens, self.standardizer)).float()
+        projected = self._project(tokens)
         if self.cue_standardizer is not None and self.cue_projection is not None:
             counts = lengths[lengths > 0]
             last_tokens = tokens[send(counts.cumsum() - 1, device)]
@@ -117,6 +116,14 @@ class MVFATextEncoder(nn.Module):
         padded = projected.new_zeros(mask.size, projected.shape[1])
         padded = padded.index_copy_(0, send(np.flatnonzero(mask), device), projected)
         return Frames(padded.view(*mask.shape, -1), send(mask, device, bool))
+
+    def _project(self, tokens: Tensor) -> Tensor:
+        """This is the adapter's one large product. Training takes it in bfloat16 if the features have no more bits."""
+        if not (self.rounds_in_training and self.training and tokens.dtype == torch.bfloat16):
+            return self.projection(self._prepared(tokens, self.standardizer))
+        padded = F.pad(tokens, (0, 0, 0, -len(tokens) % TOKEN_STEP))
+        with torch.autocast(tokens.device.type, torch.bfloat16):
+            return self.projection(self._prepared(padded, self.standardizer))[: len(tokens)].float()
 
     def _prepared(self, tokens: Tensor, standardizer: Standardizer) -> Tensor:
         standardized = standardizer(tokens.float())

@@ -81,14 +81,17 @@ class MVFAProcessor(AffectProcessor):
         if training:
             _warn_of_poor_vocabulary(tokens, self.config.base_model_name_or_path)
 
+        # The rows of a block share its read, and its keys and values. Training on kept hidden states needs neither,
+        # and learns more from batches that mix many dialogues.
+        keeps_blocks_together = not training or self.config.tail_sees == "prompt"
         encoded: list[tuple[Any, int, bool]] = [(None, index, False) for index in range(len(rows))]
         for script in scripts:
             prompts = self._prompts([tokens[line] for _, line in script])
-            # The rows of a block belong in one batch, and their batch group is the number of the first.
             first_rows: dict[Block, int] = {}
             for (index, line), prompt in zip(script, prompts, strict=True):
                 if index is not None:
-                    encoded[index] = prompt, first_rows.setdefault(prompt.block, index), line in cut_lines
+                    batch_group = first_rows.setdefault(prompt.block, index) if keeps_blocks_together else index
+                    encoded[index] = prompt, batch_group, line in cut_lines
         return encoded
 
     def _scripts(self, rows: Sequence[Utterance]) -> list[list[tuple[int | None, str]]]:
