@@ -1,6 +1,7 @@
 """The engine against plain forward passes of a separately loaded backbone."""
 
 import copy
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -19,6 +20,7 @@ from mvfa.backbone.grouping import chunk_rows
 from mvfa.backbone.linear import FrozenLinear
 from mvfa.backbone.loading import load_backbone
 from mvfa.backbone.prompts import Block, Prompt
+from mvfa.backbone.reading import TOKEN_STEP
 from mvfa.hardware import cpu_has_bfloat16, cpu_has_onednn
 
 ENTRIES = {
@@ -129,7 +131,8 @@ def test_late_entry_runs_the_lower_layers_on_the_text_and_the_upper_ones_on_the_
         mlp = model.backbone.model.layers[layer].mlp
         mlp.register_forward_pre_hook(lambda _, inputs, counts=counts: counts.append(inputs[0].shape[1]))
     model(**batch)
-    assert sum(tokens[0]) == sum(block.size for block in {prompt.block for prompt in batch["prompts"]})
+    text_tokens = sum(block.size for block in {prompt.block for prompt in batch["prompts"]})
+    assert tokens[0] == [math.ceil(text_tokens / TOKEN_STEP) * TOKEN_STEP]
     assert tokens[2] == [len(rows)]
 
 

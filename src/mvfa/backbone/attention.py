@@ -67,10 +67,13 @@ class Plan:
         groups: In the order of the packed tokens.
         layers: The layers that the pass runs.
         record: Whether to collect each layer's new keys and values in `recorded`.
+        padding: This many further tokens follow those of the groups. Nothing sees them, and their results are junk.
     """
 
-    def __init__(self, groups: Sequence[Group], layers: range, device: torch.device, record: bool = False) -> None:
-        self.groups, self.layers, self.record = groups, layers, record
+    def __init__(
+        self, groups: Sequence[Group], layers: range, device: torch.device, record: bool = False, padding: int = 0
+    ) -> None:
+        self.groups, self.layers, self.record, self.padding = groups, layers, record, padding
         self.recorded: list[tuple[Tensor, Tensor]] = []
         self.sizes = np.array([len(group.visible) for group in groups])
         # Sizes are rounded so that there are few shapes, since the CPU's matrix library compiles a kernel for each.
@@ -88,7 +91,8 @@ class Plan:
         blocked = send(~visible[:, None, :, None], device, bool)
         self.mask = torch.zeros(blocked.shape, device=device).masked_fill_(blocked, -torch.inf)
         # A token stands after all the tokens that it sees.
-        self.positions = send(np.concatenate([group.visible.sum(1) - 1 for group in groups]), device)[None]
+        positions = np.concatenate([group.visible.sum(1) - 1 for group in groups])
+        self.positions = send(np.pad(positions, (0, padding)), device)[None]
         self._indices: dict[tuple[int, torch.device], tuple[Tensor, Tensor]] = {}
         self._memory: tuple[Tensor, Tensor] | None = None
 
@@ -104,7 +108,7 @@ class Plan:
             token = first_token[:, None] + np.minimum(slot, self.sizes[:, None] - 1)
             spread = token[:, None] * heads + head
             place = np.arange(spread.size).reshape(spread.shape).transpose(0, 2, 1)
-            pack = place[slot < self.sizes[:, None]]
+            pack = np.pad(place[slot < self.sizes[:, None]], ((0, self.padding), (0, 0)))
             self._indices[heads, device] = send(spread.ravel(), device), send(pack.ravel(), device)
         return self._indices[heads, device]
 

@@ -15,6 +15,9 @@ from mvfa.backbone.transfer import send
 
 # The keys and values of one pass take at most this many bytes. A pass holds up to three copies of them.
 PASS_BYTES = 1e9
+# A pass is padded to a multiple of this many tokens. The CPU's matrix library keeps a kernel for each shape that it
+# meets, and hundreds of them would hold on to a gigabyte.
+TOKEN_STEP = 32
 
 
 def pass_tokens(device: torch.device) -> int:
@@ -99,15 +102,16 @@ class Reader:
     def _run(self, tokens: list[int], groups: list[Group], keeps_past: bool) -> Reading:
         device = self.backbone.device
         stop = self.depth if keeps_past else max(self.state_layers, default=0)
-        plan = Plan(groups, range(stop), device, record=keeps_past)
+        padding = -len(tokens) % TOKEN_STEP if len(tokens) > 2 * TOKEN_STEP else 0
+        plan = Plan(groups, range(stop), device, record=keeps_past, padding=padding)
         route = Route(stop_layer=stop, state_layers=self.state_layers, use_lora=False)
         with following(route, device):
-            self.backbone.base_model(input_ids=send(tokens, device)[None], **plan.backbone_inputs())
-        states = {layer: values.to(device) for layer, values in route.states.items()}
+            self.backbone.base_model(input_ids=send(tokens + tokens[:padding], device)[None], **plan.backbone_inputs())
+        states = {layer: values[: len(tokens)].to(device) for layer, values in route.states.items()}
         if not keeps_past:
             return Reading(states)
         if len(plan.recorded) != self.depth:
             raise NotImplementedError("not all of its layers use transformers' attention interface")
-        keys = torch.stack([key.to(device) for key, _ in plan.recorded])
-        values = torch.stack([value.to(device) for _, value in plan.recorded])
+        keys = torch.stack([key[:, : len(tokens)].to(device) for key, _ in plan.recorded])
+        values = torch.stack([value[:, : len(tokens)].to(device) for _, value in plan.recorded])
         return Reading(states, Past(keys, values))

@@ -97,6 +97,16 @@ def test_training_varies_context_and_names_in_a_fixed_share_of_dialogues(process
     assert any("Speaker 2:" in each for each in varied)
 
 
+def test_a_blocks_rows_stay_together_except_in_training_on_hidden_states(processor_for):
+    rows = turns("one", "two", "three")
+
+    def groups(training, **settings):
+        examples = processor_for(rows, context_dropout=0, **settings).encode(rows, training=training)
+        return len({example.batch_group for example in examples})
+
+    assert (groups(False), groups(True, entry_depth=0), groups(True)) == (1, 1, 3)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_blocks_cover_each_turn_once_at_linear_cost_and_ignore_later_turns(seed):
     sizes = np.random.default_rng(seed).integers(1, 70, 300).tolist()
