@@ -32,7 +32,7 @@ class Schedule(NamedTuple):
     exponent: float
 
 
-LATE_ENTRY_SCHEDULE = Schedule(learning_rate=4e-4, epochs_at_10000_rows=4.4, exponent=0.35)
+LATE_ENTRY_SCHEDULE = Schedule(learning_rate=3e-4, epochs_at_10000_rows=4.4, exponent=0.35)
 EARLY_ENTRY_SCHEDULE = Schedule(learning_rate=1e-3, epochs_at_10000_rows=4.86, exponent=0.3)
 
 
