@@ -3,13 +3,11 @@
 import logging
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from mvfa.data.loading import Data, open_data
 from mvfa.data.options import ReadOptions
 from mvfa.utterance import Utterance
-
-if TYPE_CHECKING:
-    from mvfa.data.loading import Data
 
 logger = logging.getLogger(__name__)
 
@@ -30,11 +28,8 @@ def read_options(given: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-def read_data(path: Any, **options: Any) -> "Data":
+def read_data(path: Any, **options: Any) -> Data:
     """Do what `open_data` does, and log which files and columns were used and ignored."""
-    # It needs `datasets`, which a program that only imports mvfa should not have to install.
-    from mvfa.data.loading import open_data
-
     data = open_data(path, **options)
     logger.info("\n  ".join([f"{path} has {len(data.rows):,} rows.", *data.usage.lines()]))
     return data

@@ -60,7 +60,7 @@ def evaluate(
     selection = select_rows(opened.rows, split, predictor.name, predictor.processor.config, opened.name)
     if all(row.label is None for row in selection.rows):
         raise ValueError(
-            f"None of the {selection.title.lower()} of {data} has a label, so there is nothing to score. "
+            f"{data} has no label in the rows to score ({selection.title.lower()}). "
             "Fill a 'label' column, or name yours: --columns label=NAME."
         )
     # The rows without a label are encoded too, since they give context to the others.

@@ -7,8 +7,15 @@ import numpy as np
 import pytest
 
 from mvfa.data.protocol import Protocol
-from mvfa.data.splits import assign_splits, carve, fold_partitions, group_folds, partition
+from mvfa.data.splits import assign_splits, fold_partitions, group_folds, partition
 from mvfa.utterance import Utterance
+
+
+def carve(rows):
+    """Divide training rows into (train, validation)."""
+    rows = [replace(row, split="train") for row in rows]
+    parts = partition(rows).parts(rows)
+    return parts["train"], parts["validation"]
 
 
 def test_carving_is_stratified_and_leaves_a_rare_class_in_training():

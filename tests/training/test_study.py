@@ -6,7 +6,6 @@ from scipy import stats
 
 import mvfa
 from mvfa.backbone.reading import Reader
-from mvfa.data import loading
 from mvfa.models.mvfa import modeling_mvfa
 from mvfa.tasks import Classes
 from mvfa.training import run
@@ -30,7 +29,7 @@ def test_runs_share_the_data_a_backbone_and_a_read_and_a_stopped_study_resumes(b
     reads.clear()
     loads = count_calls(monkeypatch, modeling_mvfa, "load_backbone")
     trainings = count_calls(monkeypatch, mvfa.MVFATrainer, "train")
-    openings = count_calls(monkeypatch, loading, "open_data")
+    openings = count_calls(monkeypatch, mvfa.reading, "open_data")
     baselines = count_calls(monkeypatch, run, "linear_baseline")
 
     [comparison] = mvfa.study(seeds=[0, 1], ablations=["head"], variants={"MSE": {"fusion": "mse"}}, **settings).tables

@@ -11,12 +11,10 @@ from typing import Any
 
 from mvfa.data.collector import collector_paused
 from mvfa.data.identity import Keys
-from mvfa.data.options import SPLITS, split_name
+from mvfa.data.options import SPLITS
 from mvfa.data.protocol import Protocol
 from mvfa.data.units import FIRM_TIES, Ties, Unit
 from mvfa.utterance import Utterance
-
-__all__ = ["SPLITS", "Partition", "assign_splits", "carve", "fold_partitions", "group_folds", "partition", "split_name"]
 
 _HELD_OUT_SHARE = 0.15
 _LARGE_HELD_OUT_SHARE = 0.1
@@ -128,12 +126,6 @@ def fold_partitions(rows: Sequence[Utterance], folds: int | None = None) -> list
 def assign_splits(rows: Sequence[Utterance]) -> list[str]:
     """Return the split of each row, as `partition` decides it."""
     return partition(rows).names
-
-
-def carve(rows: Sequence[Utterance]) -> tuple[list[Utterance], list[Utterance]]:
-    """Divide training rows into (train, validation), as `partition` does."""
-    parts = _carved(Ties(rows), ["train"] * len(rows), ["validation"]).parts(rows)
-    return parts["train"], parts["validation"]
 
 
 def group_folds(
