@@ -14,6 +14,7 @@ import mvfa
 from mvfa import hardware
 from mvfa.data.rows import to_utterances
 from mvfa.data.splits import partition
+from mvfa.models.mvfa.configuration_mvfa import LATE_ENTRY_SCHEDULE
 from mvfa.prediction.predictions import table_metrics
 from mvfa.scoring import evaluate
 
@@ -75,7 +76,8 @@ def test_a_run_says_and_stores_what_it_read_chose_and_found(train, tmp_path, log
     record = json.loads((tmp_path / "run" / "run.json").read_text())
     expected = ["Columns not used: 'remark'", "labels=anger,joy,sadness", "Device: cpu, float32", "no audio (1)"]
     assert all(words in log.text for words in [*expected, f"{results['test_linear_weighted_f1']:.4f} for a linear"])
-    assert (record["settings"]["learning_rate"], record["settings"]["use_speakers"]) == (1e-3, True)
+    assert record["settings"]["learning_rate"] == LATE_ENTRY_SCHEDULE.learning_rate
+    assert record["settings"]["use_speakers"] is True
     assert record["protocol"].startswith("Validation and test rows were carved, keeping each group")
     for place in (log.text, *((tmp_path / "run" / name).read_text() for name in ("README.md", "report.html"))):
         assert record["protocol"] in place
