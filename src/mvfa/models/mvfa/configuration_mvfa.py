@@ -22,18 +22,20 @@ EARLY_ENTRY_TEXT_LAYERS = [0.6, 0.75]
 # Rows that repeat fewer texts than this are scripted, and their text is scaled down in proportion.
 MANY_TEXTS = 64
 MIN_EPOCHS, MAX_EPOCHS = 2, 30
+VERY_FEW_ROWS, MANY_ROWS = 600, 4000
 
 
 class Schedule(NamedTuple):
     """Default training arguments. The epochs fall with the number of rows, as its power of `-exponent`."""
 
     learning_rate: float
+    rate_for_few_rows: float
     epochs_at_10000_rows: float
     exponent: float
 
 
-LATE_ENTRY_SCHEDULE = Schedule(learning_rate=3e-4, epochs_at_10000_rows=4.4, exponent=0.35)
-EARLY_ENTRY_SCHEDULE = Schedule(learning_rate=1e-3, epochs_at_10000_rows=4.86, exponent=0.3)
+LATE_ENTRY_SCHEDULE = Schedule(learning_rate=3e-4, rate_for_few_rows=5e-4, epochs_at_10000_rows=6, exponent=0.4)
+EARLY_ENTRY_SCHEDULE = Schedule(learning_rate=1e-3, rate_for_few_rows=1e-3, epochs_at_10000_rows=4.86, exponent=0.3)
 
 
 @checked
@@ -273,7 +275,7 @@ class MVFAConfig(AffectConfig):
         schedule = LATE_ENTRY_SCHEDULE if self.enters_late else EARLY_ENTRY_SCHEDULE
         epochs = schedule.epochs_at_10000_rows * (10_000 / rows) ** schedule.exponent
         return {
-            "learning_rate": schedule.learning_rate,
-            "per_device_train_batch_size": 64 if rows >= 4000 else 32 if rows >= 600 else 16,
+            "learning_rate": schedule.learning_rate if rows >= MANY_ROWS else schedule.rate_for_few_rows,
+            "per_device_train_batch_size": 64 if rows >= MANY_ROWS else 32 if rows >= VERY_FEW_ROWS else 16,
             "num_train_epochs": min(max(round(epochs), MIN_EPOCHS), MAX_EPOCHS),
         }
