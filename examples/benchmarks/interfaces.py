@@ -26,9 +26,9 @@ LONG_STREAMS = {
 }
 
 
-def make_rows(count, streams, turns=10):
+def make_rows(count, streams, turns=10, seed=0):
     """Rows of 3 to 17 words in dialogues of `turns`, with random streams of these shapes."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     return [
         {
             "dialogue": str(index // turns),
@@ -61,12 +61,12 @@ def interfaces(models, count, folder):
     for name in models:
         pipe = transformers.pipeline("multimodal-affect", model=name)
         streams = pipe.model.config.streams
-        rows = make_rows(
-            count, {stream: (1 if spec["names"] else 12, spec["width"]) for stream, spec in streams.items()}
-        )
+        shapes = {stream: (1 if spec["names"] else 12, spec["width"]) for stream, spec in streams.items()}
+        # Each interface gets other rows, since a model remembers its last batch.
+        rows, other_rows = make_rows(count, shapes), make_rows(count, shapes, seed=1)
         table = write_table(rows, folder / "rows.csv", {stream: spec["names"] for stream, spec in streams.items()})
         one = np.median([seconds(pipe, row) for row in rows[:15]])
-        api, piped = seconds(mvfa.predict, pipe.model, pipe.processor, rows), seconds(pipe, rows)
+        api, piped = seconds(mvfa.predict, pipe.model, pipe.processor, rows), seconds(pipe, other_rows)
         output = folder / f"predictions-{len(lines)}.csv"
         whole, _ = command("predict", "--model", name, "--data", table, "--output", output)
         lines.append(

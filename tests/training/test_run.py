@@ -76,7 +76,7 @@ def test_a_run_says_and_stores_what_it_read_chose_and_found(train, tmp_path, log
     record = json.loads((tmp_path / "run" / "run.json").read_text())
     expected = ["Columns not used: 'remark'", "labels=anger,joy,sadness", "Device: cpu, float32", "no audio (1)"]
     assert all(words in log.text for words in [*expected, f"{results['test_linear_weighted_f1']:.4f} for a linear"])
-    assert record["settings"]["learning_rate"] == LATE_ENTRY_SCHEDULE.learning_rate
+    assert record["settings"]["learning_rate"] == LATE_ENTRY_SCHEDULE.rate_for_few_rows
     assert record["settings"]["use_speakers"] is True
     assert record["protocol"].startswith("Validation and test rows were carved, keeping each group")
     for place in (log.text, *((tmp_path / "run" / name).read_text() for name in ("README.md", "report.html"))):
