@@ -15,7 +15,14 @@ import torch
 from peft import LoraConfig, get_peft_model
 from sklearn.metrics import f1_score
 from timing import set_up
-from transformers import AutoModelForSequenceClassification, AutoTokenizer, Trainer, TrainerCallback, TrainingArguments
+from transformers import (
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    DataCollatorWithPadding,
+    Trainer,
+    TrainerCallback,
+    TrainingArguments,
+)
 
 import mvfa
 from mvfa.data.rows import to_utterances
@@ -25,12 +32,13 @@ METHODS = {"roberta": ("FacebookAI/roberta-base", 3e-5), "lora": (mvfa.MVFAConfi
 
 
 def encode(rows, tokenizer, labels, context_tokens):
-    """Tokenize each row, after as many of its dialogue's earlier turns as fit into `context_tokens`."""
+    """Tokenize each row, followed by as many of its dialogue's earlier turns, latest first, as fit into the limit."""
     earlier, encoded = defaultdict(list), []
     for row in rows:
         line = f"{row.speaker}: {row.text}"
         if context_tokens:
-            tokens = tokenizer("\n".join(earlier[row.dialogue]), line, truncation=True, max_length=context_tokens)
+            context = "\n".join(reversed(earlier[row.dialogue]))
+            tokens = tokenizer(line, context, truncation=True, max_length=context_tokens)
         else:
             tokens = tokenizer(line, truncation=True)
         encoded.append({**tokens, "label": labels.index(row.label)})
@@ -90,12 +98,15 @@ def main():
     data = {name: to_utterances(split) for name, split in mvfa.load_dataset(args.data).items()}
     labels = sorted({row.label for row in data["train"]})
     name, learning_rate = METHODS[args.method]
-    tokenizer = AutoTokenizer.from_pretrained(args.backbone or name, truncation_side="left")
+    tokenizer = AutoTokenizer.from_pretrained(args.backbone or name)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     model = load_model(args.backbone or name, args.method, labels, tokenizer)
     encoded = {split: encode(rows, tokenizer, labels, args.context) for split, rows in data.items()}
     for split in ("validation", "test"):
         encoded[split].sort(key=lambda row: len(row["input_ids"]))
+
+    # Few distinct shapes let the processor reuse its kernels.
+    collator = DataCollatorWithPadding(tokenizer, pad_to_multiple_of=8)
 
     with tempfile.TemporaryDirectory() as folder:
         arguments = TrainingArguments(
@@ -115,7 +126,7 @@ def main():
             disable_tqdm=True,
         )
         trainer = Trainer(
-            model, arguments, None, encoded["train"], encoded["validation"], tokenizer, compute_metrics=weighted_f1
+            model, arguments, collator, encoded["train"], encoded["validation"], tokenizer, compute_metrics=weighted_f1
         )
         if args.steps:
             step = trainer.train().metrics["train_runtime"] / args.steps
