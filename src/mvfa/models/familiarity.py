@@ -62,8 +62,14 @@ class StreamFamiliarity(nn.Module):
         """Return (rows,), true where a row has the stream and it is unfamiliar. `frames` are not standardised."""
         return (self._distances(summarize_rows(frames)) > self.limits).any(1) & frames.present
 
-    def fit(self, training: Tensor, validation: Tensor) -> None:
-        """Learn from the `summarize_rows` of training rows, and set the limits on rows that the fit leaves out."""
+    def fit(self, training: Tensor, validation: Tensor, groups: int = 0) -> None:
+        """Learn what the stream looks like, and set the limits on rows that the fit leaves out.
+
+        Args:
+            training: The `summarize_rows` of training rows.
+            validation: Those of validation rows, if there are any.
+            groups: How many people or recordings the training rows come from, or 0 if that is not known.
+        """
         if len(training) < _MIN_ROWS:
             return
         is_left_out = torch.arange(len(training)) % 5 == 0
@@ -74,6 +80,9 @@ class StreamFamiliarity(nn.Module):
         unseen = torch.cat([training[is_left_out], validation]).to(self.limits.device)
         # The farthest of a few rows says little about the next one, so their margin is wider.
         limits = self._distances(unseen).quantile(0.99, dim=0) * _MARGIN * (1 + 5 / len(unseen))
+        if groups:
+            # A few people say little about the next one's level, unless the distance averages over many values.
+            limits[0] *= 1 + 10 / (groups * math.sqrt(len(self.center)))
         self.limits.copy_(limits.maximum(limits.new_tensor([_MARGIN, _MIN_REACH, _MARGIN])))
 
     def _fit_mean_frames(self, means: Tensor) -> None:

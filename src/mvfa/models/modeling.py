@@ -147,8 +147,9 @@ class AffectModel(PreTrainedModel):
     @torch.no_grad()
     def fit_familiarity(self, training: Sequence[Example], validation: Sequence[Example] = ()) -> None:
         """Learn what each stream looks like, so that `unfamiliar_streams` can tell input that is unlike it."""
+        groups = len({example.row.group for example in training} - {""})
         for name in self.config.streams:
-            self.familiarity[name].fit(self._summaries(training, name), self._summaries(validation, name))
+            self.familiarity[name].fit(self._summaries(training, name), self._summaries(validation, name), groups)
 
     def _summaries(self, examples: Sequence[Example], name: str) -> Tensor:
         rows, width = evenly_spaced(_frames_of(examples, name), FAMILIARITY_ROWS), self.config.streams[name]["width"]

@@ -1,5 +1,6 @@
 """A linear model on the same features, which shows how much a trained model adds."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -46,11 +47,14 @@ def linear_baseline(
         table["prediction"] = table["prediction"].where([bool(example.modalities) for example in parts[part]])
         return task.metrics(table)
 
-    candidates = task.linear_baseline(features[0], [example.target for example in parts[0]])
-    if not candidates:
+    best, best_score, sign = None, -math.inf, -1 if is_better_lower(task.main_metric) else 1
+    for candidate in task.linear_baseline(features[0], [example.target for example in parts[0]]):
+        candidate_score = sign * score(candidate, 1).get(task.main_metric, 0)
+        if candidate_score < best_score:
+            break  # It has begun to overfit, and the fits that would follow are the slowest.
+        best, best_score = candidate, candidate_score
+    if best is None:
         return {}
-    best_of = min if is_better_lower(task.main_metric) else max
-    best = best_of(candidates, key=lambda each: score(each, 1).get(task.main_metric, 0))
     results = {f"eval_linear_{name}": value for name, value in score(best, 1).items()}
     if parts[2]:
         results |= {f"test_linear_{name}": value for name, value in score(best, 2).items()}

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -324,19 +324,20 @@ class Classes(Task):
         never = never_predicted(predictions=table["prediction"].tolist(), labels=self.labels)
         return [f"Never predicted: {', '.join(never)}."] if never else []
 
-    def linear_baseline(self, features: Any, targets: Sequence[int]) -> list[Callable[[Any], Sequence[Any]]]:
+    def linear_baseline(self, features: Any, targets: Sequence[int]) -> Iterator[Callable[[Any], Sequence[Any]]]:
         """Logistic regression."""
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import LogisticRegression
 
         labels = [self.labels[target] for target in targets]
         if len(set(labels)) < 2:
-            return []
-        regression, fitted = LogisticRegression(warm_start=True, tol=1e-3), []
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            for inverse_penalty in INVERSE_PENALTIES:
-                fitted.append(deepcopy(regression.set_params(C=inverse_penalty).fit(features, labels)))
-        return [each.predict for each in fitted]
+            return
+        # Unlike the default solver, this one works on float32 features without copying them.
+        regression = LogisticRegression(solver="newton-cg", warm_start=True, tol=1e-3)
+        for inverse_penalty in INVERSE_PENALTIES:
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                regression.set_params(C=inverse_penalty).fit(features, labels)
+            yield deepcopy(regression).predict
 
     def report_contents(self, table: pd.DataFrame) -> dict[str, Any]:
         metrics = self.metrics(table)

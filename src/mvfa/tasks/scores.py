@@ -1,7 +1,7 @@
 """The task of giving each row one score in a range."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -264,14 +264,15 @@ class Scores(Task):
     def caption(self, prediction: float) -> str:
         return f"{prediction:+.1f}"
 
-    def linear_baseline(self, features: Any, targets: Sequence[float]) -> list[Callable[[Any], Sequence[Any]]]:
+    def linear_baseline(self, features: Any, targets: Sequence[float]) -> Iterator[Callable[[Any], Sequence[Any]]]:
         """Ridge regression."""
         from sklearn.linear_model import Ridge
 
         def predict(regression: Any, features: Any) -> Any:
             return regression.predict(features).astype(float).clip(self.low, self.high)
 
-        return [partial(predict, Ridge(penalty, solver="lsqr").fit(features, targets)) for penalty in PENALTIES]
+        for penalty in PENALTIES:
+            yield partial(predict, Ridge(penalty, solver="lsqr").fit(features, targets))
 
     def report_contents(self, table: pd.DataFrame) -> dict[str, Any]:
         rows = table[table["prediction"].notna()]

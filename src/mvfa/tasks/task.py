@@ -3,7 +3,7 @@
 import math
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -214,9 +214,9 @@ class Task(ABC):
         """Return sentences on what looks wrong in a prediction table."""
         return []
 
-    def linear_baseline(self, features: Any, targets: Sequence[Any]) -> Sequence[Callable[[Any], Sequence[Any]]]:
-        """Fit a linear model at several strengths of regularisation. Each maps features to `prediction` values."""
-        return []
+    def linear_baseline(self, features: Any, targets: Sequence[Any]) -> Iterator[Callable[[Any], Sequence[Any]]]:
+        """Fit linear models, with ever less regularisation. Each maps features to `prediction` values."""
+        return iter(())
 
     @abstractmethod
     def report_contents(self, table: pd.DataFrame) -> dict[str, Any]:
