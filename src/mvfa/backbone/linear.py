@@ -37,7 +37,7 @@ class FrozenLinear(nn.Linear):
     """An `nn.Linear` in every respect, which runs on oneDNN while it is frozen and on the CPU.
 
     Attributes:
-        packs: Whether training lays out the weights once for the kernels, which is faster on a tail's few tokens.
+        packs: Whether the weights are laid out once for the kernels, and not again in every call.
     """
 
     packs: bool
@@ -48,9 +48,11 @@ class FrozenLinear(nn.Linear):
         is_frozen = not weight.requires_grad and (self.bias is None or not self.bias.requires_grad)
         has_kernel = weight.dtype == torch.float32 or (weight.dtype == torch.bfloat16 and cpu_has_bfloat16())
         if is_frozen and has_kernel and weight.is_cpu and weight.dtype == inputs.dtype:
+            # A weight that was made in inference mode has no version, so a change to it would go unnoticed.
+            packs = self.packs and not weight.is_inference()
             if not (inputs.requires_grad and torch.is_grad_enabled()):
-                return _product(inputs, weight, self.bias)
-            if self.packs:
+                return _product(inputs, self.packed_weight(transposed=False) if packs else weight, self.bias)
+            if packs:
                 return _FrozenProduct.apply(inputs, self)
         return super().forward(inputs)
 
@@ -68,13 +70,17 @@ class FrozenLinear(nn.Linear):
 
 
 def use_fast_linear_layers(backbone: Any, tail_layers: Iterable[nn.Module]) -> None:
-    """Turn the backbone's linear layers into `FrozenLinear`. Those of the tail and the head pack, if they are small."""
+    """Turn the backbone's linear layers into `FrozenLinear`.
+
+    All of a small backbone's layers pack. Of a larger one, those of the tail and the head do, if they are small.
+    """
     if not cpu_has_onednn():
         return
     tail = {module for part in [*tail_layers, backbone.get_output_embeddings()] if part for module in part.modules()}
     # A layer with a `forward` of its own has been wrapped by Accelerate, which moves its weights around.
     layers = [each for each in backbone.modules() if type(each) is nn.Linear and "forward" not in vars(each)]
-    packs = sum(layer.weight.nbytes for layer in layers if layer in tail) <= MAX_PACKED_BYTES
+    all_fit = sum(layer.weight.nbytes for layer in layers) <= MAX_PACKED_BYTES
+    tail_fits = sum(layer.weight.nbytes for layer in layers if layer in tail) <= MAX_PACKED_BYTES
     for layer in layers:
         layer.__class__ = FrozenLinear
-        layer.packs, layer._packed = packs and layer in tail, {}  # type: ignore[assignment]
+        layer.packs, layer._packed = all_fit or (tail_fits and layer in tail), {}  # type: ignore[assignment]
