@@ -97,7 +97,7 @@ class LossRecord:
         self._unchecked = []
         for step, rows, loss in processes.gather(own):
             if not math.isfinite(loss):
-                ids = ", ".join(examples[row].row.id for row in rows)
+                ids = ", ".join(examples[row].row.id for row in sorted(rows))
                 raise ValueError(
                     f"The loss became {loss} at step {step}, on the rows {ids}. "
                     "Lower --learning_rate, or give --dtype float32."
