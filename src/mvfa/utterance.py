@@ -2,7 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from itertools import repeat
 from typing import Any
@@ -28,12 +28,46 @@ class FacePlace:
     width: float
 
 
+class LabelValues(Mapping[str, float]):
+    """A label that is a number for each of several names: raters' votes, labels that apply, or several scores.
+
+    The task says which of these it is. It is a read-only mapping that can be hashed, and that keeps its order.
+
+    Example:
+        >>> str(LabelValues({"valence": 3.5, "arousal": 2}))
+        'valence=3.5; arousal=2'
+    """
+
+    __slots__ = ("_values",)
+
+    def __init__(self, values: Mapping[str, float]) -> None:
+        self._values = {name: float(value) for name, value in values.items()}
+
+    def __getitem__(self, name: str) -> float:
+        return self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._values.items()))
+
+    def __repr__(self) -> str:
+        return f"LabelValues({self._values})"
+
+    def __str__(self) -> str:
+        return "; ".join(f"{name}={value:g}" for name, value in self._values.items())
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Utterance:
     """One row of data. An empty string or `None` means that the row lacks the field.
 
     Attributes:
-        label: A class name or a score.
+        label: A class name, a score, or a number for each of several names.
         split: The split that the row stands in. Dialogue ids are local to it.
         turn: Orders the rows of a dialogue if all of them have it. Otherwise `start` does, and otherwise row order.
         context: Earlier turns that have no row of their own, oldest first.
@@ -56,7 +90,7 @@ class Utterance:
 
     id: str
     text: str = ""
-    label: str | float | None = None
+    label: str | float | LabelValues | None = None
     speaker: str = ""
     dialogue: str = ""
     group: str = ""
