@@ -2,6 +2,8 @@ import asyncio
 import json
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from html import unescape
 from pathlib import Path
 
@@ -14,6 +16,7 @@ from mvfa.data.loading import open_data
 from mvfa.inference import Predictor
 from mvfa.media.features import extract_for_training
 from mvfa.models.familiarity import UNFAMILIAR
+from mvfa.progress import listening
 from mvfa.utterance import Utterance
 
 pytest.importorskip("gradio")
@@ -22,6 +25,7 @@ from mvfa.app import build_app
 from mvfa.app.corrections import row_key
 from mvfa.app.results import render
 from mvfa.app.service import Service
+from mvfa.app.workers import SharedPredictor
 
 
 @pytest.fixture(autouse=True)
@@ -106,20 +110,36 @@ def test_a_tables_downloads_keep_its_ids_and_its_corrections_need_no_options(tra
     assert not list((tmp_path / "gradio").iterdir())
 
 
-def test_a_zip_of_clips_is_queued_from_the_least_trusted_and_its_labels_find_the_clips(build, tmp_path):
+@pytest.fixture
+def clip_model(build, tmp_path):
+    """A model of sound, and the rows of the three clips in `calls/day`."""
     samples = pytest.importorskip("media.samples")
     samples.save_encoders(tmp_path)
     (tmp_path / "calls/day").mkdir(parents=True)
     clips = [samples.write(tmp_path / f"calls/day/{at}.wav", samples.tone(1, 200 + 300 * at)) for at in range(3)]
-    recipe = {"audio_encoder": str(tmp_path / "wav2vec2")}
-    rows, stored = extract_for_training(
-        [Utterance(clip, label=label, media={"audio": clip}) for clip, label in zip(clips, tiny.WORDS, strict=True)],
-        recipe,
-        ["audio"],
-    )
-    for part in build(rows, feature_recipe=stored):
+    rows = [Utterance(clip, label=label, media={"audio": clip}) for clip, label in zip(clips, tiny.WORDS, strict=True)]
+    extracted, stored = extract_for_training(rows, {"audio_encoder": str(tmp_path / "wav2vec2")}, ["audio"])
+    for part in build(extracted, feature_recipe=stored):
         part.save_pretrained(tmp_path / "model")
-    predictor = Predictor(tmp_path / "model")
+    return Predictor(tmp_path / "model"), rows
+
+
+def test_a_clip_is_predicted_while_another_visitors_recording_is_encoded(clip_model):
+    predictor, rows = clip_model
+    shared, meanwhile = SharedPredictor(predictor), []
+
+    def interrupt(step):
+        if step.unit == "clip" and not meanwhile:
+            meanwhile.append(other.submit(shared, rows[:1], opinions=False).result(60))
+
+    with ThreadPoolExecutor(1) as other, listening(interrupt):
+        shared([replace(row, start=0.1, end=0.9) for row in rows], opinions=False)
+    assert meanwhile[0].valid.all()
+
+
+def test_a_zip_of_clips_is_queued_from_the_least_trusted_and_its_labels_find_the_clips(clip_model, tmp_path):
+    predictor, rows = clip_model
+    clips = [row.id for row in rows]
     service = Service(predictor)
     token = service.start_files(files=[shutil.make_archive(tmp_path / "calls", "zip", tmp_path / "calls")])
 

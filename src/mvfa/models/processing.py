@@ -36,8 +36,8 @@ TEXT_CUT = "text cut"
 FOREIGN_WORDS = "words left out, since the model cannot read their language"
 # A processor always does what these keywords of transformers' tokenizers ask for with these values.
 _ALWAYS = {"return_tensors": ("pt", None), "padding": (True, "longest"), "truncation": (True, "longest_first")}
-# Tokenizers and the encoders of media keep state during a call, and processors may share them, so threads take turns.
-_TOKENIZING, _EXTRACTING = Lock(), Lock()
+# A tokenizer keeps state during a call, and processors may share one, so threads take turns.
+_TOKENIZING = Lock()
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -198,10 +198,7 @@ class AffectProcessor(ProcessorMixin):
 
     def extract(self, rows: list[Utterance]) -> list[Utterance]:
         """Turn the rows' media into features and transcripts exactly as in training."""
-        if not any(row.media for row in rows):
-            return rows
-        with _EXTRACTING:
-            return self.features(rows, streams=self.config.streams, uses_text=self.config.uses_text)
+        return self.features(rows, streams=self.config.streams, uses_text=self.config.uses_text)
 
     def context_after(self, example: Example) -> tuple[Turn, ...]:
         """Return those of a row's `context` and of its own turn that the later turns of its dialogue depend on."""
