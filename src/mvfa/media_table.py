@@ -12,7 +12,7 @@ import pandas as pd
 from mvfa.data.extracted_tables import LANGUAGE, SOURCE_COLUMNS, STATUS
 from mvfa.data.identity import input_files
 from mvfa.data.input_cells import cell_columns
-from mvfa.data.loading import Data
+from mvfa.data.loading import Data, open_with_any_labels
 from mvfa.data.options import COLUMNS, fold
 from mvfa.data.writing import check_table_path, write_table
 from mvfa.media.saved_features import extract_or_recall, save_features
@@ -21,9 +21,9 @@ from mvfa.placement import single_device
 from mvfa.prediction.predictions import of_one_type
 from mvfa.processes import ALONE, Processes
 from mvfa.reading import read_data
-from mvfa.utterance import Utterance
+from mvfa.utterance import Label, LabelValues, Utterance
 
-_FIELDS = ("id", "split", "group", "dialogue", "turn", "start", "end", "channel", "face", "speaker", "text", "label")
+_FIELDS = ("id", "split", "group", "dialogue", "turn", "start", "end", "channel", "face", "speaker", "text")
 # These stay even where they are empty, for the user to fill in.
 _ALWAYS_KEPT = ("text", "label")
 
@@ -53,7 +53,7 @@ def extract_table(
     device = single_device(device_map)
     if output is not None:
         check_table_path(output)
-    opened = processes.main_first(lambda: read_data(data, **reading))
+    opened = processes.main_first(lambda: open_with_any_labels(read_data, data, **reading))
     if not any(row.media for row in opened.rows):
         raise ValueError(f"{opened.name} names no media file, so there is nothing to extract.")
     encoders = [value for value in features.values() if isinstance(value, str) and Path(value).is_dir()]
@@ -95,19 +95,29 @@ def _tabulate(
     sources: Sequence[Utterance], extracted: Sequence[Utterance], saved: Sequence[Mapping[str, Path]], folder: Path
 ) -> pd.DataFrame:
     written = {name for arrays in saved for name in arrays}
+    names = dict.fromkeys(name for row in extracted if isinstance(row.label, LabelValues) for name in row.label)
     records = []
     for source, row, arrays in zip(sources, extracted, saved, strict=True):
-        record = {name: getattr(row, name) for name in _FIELDS} | {LANGUAGE: row.language}
+        record = (
+            {name: getattr(row, name) for name in _FIELDS} | _label_cells(row.label, names) | {LANGUAGE: row.language}
+        )
         record["context"] = json.dumps(list(map(asdict, row.context)), ensure_ascii=False) if row.context else None
         files = {**_files_of(source, written), **arrays}
         record |= {name: _path_from(folder, str(path)) for name, path in sorted(files.items())}
-        for stream, names in row.feature_names.items():
+        for stream, features in row.feature_names.items():
             if stream in row.streams and stream not in arrays:
-                record |= zip((f"{stream}.{name}" for name in names), row.streams[stream][0], strict=True)
+                record |= zip((f"{stream}.{name}" for name in features), row.streams[stream][0], strict=True)
         records.append(record | {STATUS: "; ".join(row.notes) or "ok"})
     table = pd.DataFrame(records).astype({"channel": "Int64", "face": "Int64"})
     is_empty = (table.isna() | table.eq("")).all()
     return table.drop(columns=[name for name in table if is_empty[name] and name not in _ALWAYS_KEPT])
+
+
+def _label_cells(label: Label | None, names: Collection[str]) -> dict[str, Any]:
+    """Return a row's label by column. `names` are those of the table's labels, if they are numbers for names."""
+    if not names:
+        return {"label": label}
+    return {f"label.{name}": label.get(name) if isinstance(label, LabelValues) else None for name in names}
 
 
 def _files_of(row: Utterance, written: Collection[str]) -> dict[str, str | Path]:
@@ -126,7 +136,7 @@ def _add_own_columns(table: pd.DataFrame, data: Data) -> None:
     unread = {name for row in data.rows for name in row.left_out if name in table}
     for header, values in cells.items():
         name = header
-        while fold(name) in (*COLUMNS, STATUS, *map(fold, table.columns)):
+        while fold(name) in (*COLUMNS, STATUS, *map(fold, table.columns)) or fold(name).startswith("label."):
             name = f"input_{name}"
         if fold(header) not in unread:
             table[name] = of_one_type(values)

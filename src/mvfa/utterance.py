@@ -61,6 +61,24 @@ class LabelValues(Mapping[str, float]):
     def __str__(self) -> str:
         return "; ".join(f"{name}={value:g}" for name, value in self._values.items())
 
+    def leading(self) -> list[str]:
+        """Return the names that have the highest number, or none if that is 0."""
+        highest = max(self._values.values(), default=0)
+        return [name for name, value in self._values.items() if value == highest] if highest else []
+
+    def mean_vote(self) -> float | None:
+        """Return the mean of votes for numbers, such as 3.5 for `{"3": 2, "4": 2}`, or `None` for other names.
+
+        Raters' whole numbers are read as such votes, since only the task says whether they are classes or scores.
+        """
+        try:
+            return sum(float(name) * votes for name, votes in self._values.items()) / sum(self._values.values())
+        except (ValueError, ZeroDivisionError):
+            return None
+
+
+Label = str | float | LabelValues
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Utterance:
@@ -86,11 +104,12 @@ class Utterance:
         cells: The row's own cells under the input's own headers, which a prediction table repeats.
         left_out: For each modality that the input has but that was not read, its file's path or a digest of its
             features. It keeps the row's identity, and so its split, the same for every choice of modalities.
+        ratings: Each rater's own label, where `label` was made of several.
     """
 
     id: str
     text: str = ""
-    label: str | float | LabelValues | None = None
+    label: Label | None = None
     speaker: str = ""
     dialogue: str = ""
     group: str = ""
@@ -110,6 +129,7 @@ class Utterance:
     cells: Mapping[str, Any] = field(default_factory=dict)
     left_out: Mapping[str, str] = field(default_factory=dict)
     face_place: FacePlace | None = None
+    ratings: tuple[Label, ...] = ()
 
 
 def rows_from_fields(values: Mapping[str, Sequence[Any]]) -> list[Utterance]:
@@ -137,4 +157,9 @@ def fingerprint(rows: Iterable[Utterance]) -> str:
 
 def source_fingerprint(rows: Iterable[Utterance]) -> str:
     """A digest by which a data set is known again, however it was split, ordered or turned into features."""
-    return hashlib.sha256(ascii(sorted((row.id, row.text, str(row.label)) for row in rows)).encode()).hexdigest()[:16]
+    described = sorted((row.id, row.text, str(_in_order(row.label))) for row in rows)
+    return hashlib.sha256(ascii(described).encode()).hexdigest()[:16]
+
+
+def _in_order(label: Label | None) -> Any:
+    return sorted(label.items()) if isinstance(label, LabelValues) else label

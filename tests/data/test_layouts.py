@@ -135,11 +135,6 @@ def test_a_run_remembers_its_map(backbone, table, tmp_path):
     assert evaluate(mvfa.Predictor(tmp_path / "run"), table()).results["accuracy"] == results["test_accuracy"]
 
 
-def test_a_column_for_each_emotion_gets_a_message_that_names_them(write):
-    with pytest.raises(ValueError, match=r"no labels.*'Happy', 'sad' look like a label for each emotion"):
-        open_data(write("a.csv", "text,Happy,sad\nhi,1,0\n")).check_for_training()
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [

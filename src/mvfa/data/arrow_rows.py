@@ -7,6 +7,7 @@ underscore, so that no user's column is taken for one.
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +20,10 @@ from mvfa.data.input_cells import cell_columns, row_cells
 from mvfa.data.options import NUMBER_COLUMNS, TEXT_COLUMNS, ReadOptions, split_name
 from mvfa.data.stream_columns import StreamFields
 from mvfa.data.tables.arrow_tables import frame_views
-from mvfa.utterance import Turn, Utterance, rows_from_fields
+from mvfa.utterance import Label, LabelValues, Turn, Utterance, rows_from_fields
 
 ORIGIN = "_origin"
-OWN_COLUMNS = (ORIGIN, "_notes", "_media", "_left_out", "_feature_names", "_cells")
+OWN_COLUMNS = (ORIGIN, "_notes", "_media", "_left_out", "_feature_names", "_cells", "_ratings")
 
 _CONTEXT = pa.list_(pa.struct({"speaker": pa.string(), "text": pa.string()}))
 # Streams are written in batches of about this many values, so that .npy files never need to fit in memory together.
@@ -53,10 +54,11 @@ def _small_columns(
 ) -> dict[str, Any]:
     """Return every column but the streams that have frames of their own."""
     columns = {name: pa.array([getattr(row, name) for row in rows], pa.string()) for name in TEXT_COLUMNS}
-    labels = [row.label for row in rows]
-    columns["label"] = pa.array(
-        labels, pa.float64() if any(isinstance(each, float) for each in labels) else pa.string()
-    )
+    columns["label"] = _label_array([row.label for row in rows])
+    if any(row.ratings for row in rows):
+        ratings = [rating for row in rows for rating in row.ratings]
+        ends = np.cumsum([0, *(len(row.ratings) for row in rows)], dtype=np.int32)
+        columns["_ratings"] = pa.ListArray.from_arrays(ends, _label_array(ratings))
     for name in NUMBER_COLUMNS:
         if any(getattr(row, name) is not None for row in rows):
             columns[name] = pa.array([getattr(row, name) for row in rows], pa.float64())
@@ -88,6 +90,30 @@ def _small_columns(
     if cells:
         columns["_cells"] = pa.table({header: _cell_array(each) for header, each in cells.items()}).to_struct_array()
     return columns
+
+
+def _label_array(labels: Sequence[Label | None]) -> pa.Array:
+    """Return texts, numbers, or a struct with a number for each name, which `datasets` shows as a dict."""
+    named = [label for label in labels if isinstance(label, LabelValues)]
+    if not named:
+        return pa.array(labels, pa.float64() if any(isinstance(each, float) for each in labels) else pa.string())
+    # The fullest label has the names in the order of the table's columns.
+    names = dict.fromkeys(chain(max(named, key=len), sorted(set().union(*named))), pa.float64())
+    return pa.array([dict(label) if isinstance(label, LabelValues) else None for label in labels], pa.struct(names))
+
+
+def _is_label_type(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return all(each.type == pa.float64() for each in kind)
+    return kind in (pa.string(), pa.float64())
+
+
+def _label(value: Any) -> Label | None:
+    """Return a value of the label column as a row holds it. A NaN differs from itself."""
+    if isinstance(value, dict):
+        numbers = {name: number for name, number in value.items() if number is not None and number == number}
+        return LabelValues(numbers) if numbers else None
+    return None if value == "" or value != value else value
 
 
 def _fields_as_cells(rows: Sequence[Utterance]) -> dict[str, list[Any]]:
@@ -134,7 +160,7 @@ def has_our_form(table: pa.Table) -> bool:
         if name in TEXT_COLUMNS:
             return kind == pa.string()
         if name == "label":
-            return kind in (pa.string(), pa.float64())
+            return _is_label_type(kind)
         if name in NUMBER_COLUMNS:
             return kind == pa.float64()
         if name == "context":
@@ -180,10 +206,10 @@ def settled_fields(table: pa.Table, options: ReadOptions, order: np.ndarray | No
     """Return the fields that were settled when the whole data set was read: the labels and our own columns."""
     present = set(table.column_names)
     fields: dict[str, Sequence[Any]] = {"origin": _values(table[ORIGIN], order)}
-    if options.labels and "label" in present and table["label"].type in (pa.string(), pa.float64()):
-        # A NaN differs from itself.
-        labels = _values(table["label"], order)
-        fields["label"] = [None if label == "" or label != label else label for label in labels]
+    if options.labels and "label" in present and _is_label_type(table["label"].type):
+        fields["label"] = list(map(_label, _values(table["label"], order)))
+        if "_ratings" in present:
+            fields["ratings"] = [tuple(map(_label, each or ())) for each in _values(table["_ratings"], order)]
     if "_notes" in present:
         fields["notes"] = [tuple(notes or ()) for notes in _values(table["_notes"], order)]
     for name in present.intersection(("_media", "_left_out")):

@@ -24,7 +24,14 @@ _OTHER_NAMES = {
 }
 _OURS = {other: ours for ours, others in _OTHER_NAMES.items() for other in others}
 _ENDING = re.compile(r"[ _-](id|name|path|file|text|label)$")
-_EMOTION = re.compile(r"anger|angry|disgust|fear|happy|happiness|joy|neutral|sad|sadness|surprise")
+# The emotions of Ekman, Plutchik, SemEval and GoEmotions, with the adjectives that acted corpora use.
+EMOTIONS = frozenset(
+    """admiration amusement anger angry annoyance anticipation approval calm caring confusion contempt curiosity desire
+    disappointment disapproval disgust disgusted embarrassment excited excitement fear fearful frustrated frustration
+    gratitude grief guilt happiness happy joy love nervousness neutral optimism pessimism pride realization relief
+    remorse sad sadness shame surprise surprised trust""".split()  # noqa: SIM905
+)
+_DIMENSIONS = ("valence", "arousal", "dominance")
 _HINTED_COLUMNS = 200
 
 
@@ -43,13 +50,14 @@ def with_our_names(
     renamed: dict[str, str] = {}
     given = {fold(ours) for ours in options.columns or ()}
     for ours, theirs in options.renames.items():
+        is_label = ours.partition(".")[0] == "label"
         matches = _matches(ours, theirs, found) if theirs else {}
         if theirs and not matches:
-            is_optional = ours == "label" and not (options.labels and (needs_label or "label" in found))
+            is_optional = is_label and not (options.labels and (needs_label or "label" in found))
             if ours in given and not is_optional:
                 raise ValueError(f"{name} has no column {theirs!r}. Its columns are {list_names(table.columns)}.")
             continue
-        for replaced in (*_family(ours, found), *matches.values()):
+        for replaced in (*_family(ours, found), *matches.values(), *(["label"] if is_label else [])):
             headers.pop(replaced, None)
         renamed |= {new: found[old] for new, old in matches.items()}
     headers |= renamed
@@ -66,7 +74,7 @@ def _family(name: str, names: Iterable[str]) -> list[str]:
 
 def _matches(ours: str, theirs: str, names: Collection[str]) -> dict[str, str]:
     """Return the present name of each column that `ours=theirs` renames, under its new name."""
-    if ours in COLUMNS:
+    if ours in COLUMNS and ours != "label":
         return {ours: theirs} if theirs in names else {}
     family = _family(theirs, names)
     if family:
@@ -76,8 +84,16 @@ def _matches(ours: str, theirs: str, names: Collection[str]) -> dict[str, str]:
     matches = [[name for name in names if name == pattern or fnmatchcase(name, pattern)] for pattern in patterns]
     if not all(matches):
         return {}
-    prefix = re.compile(rf"^{re.escape(ours)}[ _.-]")
-    return {f"{ours}.{prefix.sub('', name)}": name for each in matches for name in each}
+    pairs = [(pattern, name) for pattern, each in zip(patterns, matches, strict=True) for name in each]
+    return {f"{ours}.{_own_part(ours, pattern, name)}": name for pattern, name in pairs}
+
+
+def _own_part(ours: str, pattern: str, name: str) -> str:
+    """Return a column's name within its family. That of a label is what the star stands for: `joy` for `*_votes`."""
+    if ours == "label" and pattern.count("*") == 1:
+        before, _, after = pattern.partition("*")
+        return name.removeprefix(before).removesuffix(after).strip(" _.-") or name
+    return re.sub(rf"^{re.escape(ours)}[ _.-]", "", name)
 
 
 def record_columns(table: RawTable, used: dict[str, list[str]], options: ReadOptions, hints: bool = True) -> None:
@@ -89,15 +105,15 @@ def record_columns(table: RawTable, used: dict[str, list[str]], options: ReadOpt
     """
     usage = table.usage
     for ours, names in used.items():
-        headers = [table.headers[name] for name in names if name in table.headers]
+        headers = list(dict.fromkeys(table.headers[name] for name in names if name in table.headers))
         if headers:
             usage.columns[ours] = headers
     read = {fold(header) for headers in usage.columns.values() for header in headers}
     if not options.labels:
-        read.add(fold(table.headers.get("label", "")))
+        read |= {fold(table.headers[name]) for name in _family("label", table.headers)}
     usage.unused_columns = [header for header in usage.unused_columns if fold(header) not in read]
     if hints:
-        usage.notes += column_hints(usage.unused_columns, table.columns, options)
+        usage.notes += column_hints(usage.unused_columns, [*table.columns, *usage.columns], options)
 
 
 def likely_column(name: str) -> str | None:
@@ -117,12 +133,9 @@ def column_hints(unused: Collection[str], present: Collection[str], options: Rea
         if stream not in settled and features and not all(_ENDING.search(fold(header)) for header in features):
             pattern = fold(features[0])[: len(stream) + 1] + "*"
             hints[stream] = f"To read {list_names(features)} as {stream} features, pass --columns '{stream}={pattern}'."
-    emotions = [header for header in unused if _EMOTION.fullmatch(fold(header))]
+    emotions = [header for header in unused if fold(header) in EMOTIONS or fold(header) in _DIMENSIONS]
     if "label" not in settled and len(emotions) > 1:
-        hints["label"] = (
-            f"{list_names(emotions)} look like a label for each emotion, and a model learns one label. Choose it, as "
-            f"in --columns 'label={emotions[0]}'."
-        )
+        hints["label"] = f"If {list_names(emotions)} are the labels, pass --columns 'label={','.join(emotions)}'."
     # The fields of a file's name are codes, whatever they are called.
     named = [header for header in unused if f"{{{fold(header)}" not in (options.name_pattern or "").lower()]
     for header in named[:_HINTED_COLUMNS]:

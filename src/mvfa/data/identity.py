@@ -100,7 +100,7 @@ def row_keys(rows: Sequence[Utterance]) -> list[Keys]:
 def _named_cells(rows: Sequence[Utterance]) -> list[tuple[object, ...]]:
     """Return some of each row's `<stream>.<name>` cells, of the streams that `Utterance.left_out` does not cover."""
     dotted = [header for header in (rows[0].cells if rows else ()) if "." in header]
-    headers = sorted(header for header in dotted if fold(header).partition(".")[0] not in DEFAULT_STREAMS)
+    headers = sorted(header for header in dotted if fold(header).partition(".")[0] not in (*DEFAULT_STREAMS, "label"))
     columns = cell_columns(rows, evenly_spaced(headers, _SAMPLED_CELLS))
     return list(zip(*columns.values(), strict=True)) or [()] * len(rows)
 

@@ -1,6 +1,6 @@
 """A description of a data set, for a look before training."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence, Sized
 from datetime import timedelta
 from importlib.util import find_spec
@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from mvfa.data.agreement import agreement_lines
 from mvfa.data.durations import clip_seconds
-from mvfa.data.loading import open_data
+from mvfa.data.loading import open_data, open_with_any_labels
 from mvfa.data.options import SPLITS
 from mvfa.data.splits import partition
 from mvfa.sequences import evenly_spaced
-from mvfa.utterance import Utterance
+from mvfa.utterance import LabelValues, Utterance
 
 _SHOWN = 30
 # Opening a file takes about a millisecond, so at most this many clips of a split are timed.
@@ -27,9 +28,9 @@ def describe(path_or_name: Any, **options: Any) -> str:
     Args:
         path_or_name, options: As for `open_data`.
     """
-    data = open_data(path_or_name, **options)
+    data = open_with_any_labels(open_data, path_or_name, **options)
     rows = data.rows
-    lines = [f"{data.name}: {len(rows):,} rows", *data.usage.lines()]
+    lines = [f"{data.name}: {len(rows):,} rows", *data.usage.lines(), *agreement_lines(rows)]
     names = [row.split for row in rows]
     if any(row.label is not None for row in rows):
         try:
@@ -60,6 +61,18 @@ def _counts(counts: Counter) -> str:
     return ", ".join(f"{name} ({count:,})" for name, count in counts.most_common(_SHOWN)) + more
 
 
+def _named_numbers(labels: Sequence[LabelValues]) -> str:
+    """Describe labels that have a number for each of several names."""
+    columns = defaultdict(list)
+    for label in labels:
+        for name, value in label.items():
+            columns[name].append(value)
+    if all(value in (0, 1) for values in columns.values() for value in values):
+        return f"{len(columns):,} names: {_counts(Counter({name: int(sum(each)) for name, each in columns.items()}))}"
+    spreads = [f"{name} {_spread(np.round(values, 3).tolist())}" for name, values in columns.items()]
+    return f"a number for each of {len(columns):,} names: {'; '.join(spreads[:_SHOWN])}"
+
+
 def _durations(clips: Sequence[tuple[str, float | None, float | None]]) -> str:
     """Describe the lengths of clips, each given as its file, start and end."""
     timed = evenly_spaced(clips, _TIMED_CLIPS)
@@ -81,7 +94,10 @@ def _facts(rows: Sequence[Utterance]) -> Iterator[tuple[str, str]]:
 
     labels = [row.label for row in rows if row.label is not None]
     scores = [label for label in labels if isinstance(label, float)]
-    if scores:
+    named = [label for label in labels if isinstance(label, LabelValues)]
+    if named:
+        yield "label", f"{_named_numbers(named)}{lacking(named)}"
+    elif scores:
         yield "label", f"scores from {_spread(scores)}{lacking(scores)}"
     elif labels:
         yield "label", f"{len(set(labels)):,} classes: {_counts(Counter(labels))}{lacking(labels)}"

@@ -9,6 +9,8 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
+
 from mvfa.data.options import ReadOptions, fold
 from mvfa.data.raw_table import MISSING_MARKS, RawTable, as_text, is_missing
 from mvfa.data.typed_numbers import is_number, parse_number
@@ -16,14 +18,23 @@ from mvfa.data.usage import list_names
 
 # Beside its opposite, a mark for a missing value is a class: a polarity, or negative affect.
 _OPPOSITES = {"-": "+", "--": "++", "---": "+++", "na": "pa"}
-_SEPARATORS = re.compile(r"[;|,:/+&；，、]| and | or ")
-_LIST_MARKS = re.compile(r"[;|；]|^\[.*,.*\]$")
+SEPARATORS = re.compile(r"[;|,:/+&；，、]| and | or |' '")
+_LIST_MARKS = re.compile(r"[;|；]|^\[.*(,|' ').*\]$")
 # Surveys and programs write these numbers for "no answer".
 _MISSING_CODES = {9, 55, 66, 77, 88, 97, 98, 99, 100, 255, 777, 888, 997, 998, 999, 9999, 99999}
 # A number is a stray if it lies this many times the others' range away from them. For a code, once is enough.
 _FAR = 3
 _ROWS_TO_JUDGE_RANGE = 20
 _STRAY_SHARE = 0.1
+FAR_REASON = "lies far from the other labels, like a code for a missing answer or a total"
+UNCLEAR_ADVICE = (
+    "Correct them, or pass --unclear_labels drop to read them as missing, or --unclear_labels keep to take them as "
+    "they stand."
+)
+
+
+class SeveralLabelsError(ValueError):
+    """A cell holds several labels, and `ReadOptions.several_labels` is not set."""
 
 
 def read_labels(table: RawTable, options: ReadOptions) -> list[Any]:
@@ -35,7 +46,7 @@ def read_labels(table: RawTable, options: ReadOptions) -> list[Any]:
     Raises:
         ValueError: Some labels are unclear, and `options.unclear_labels` does not say what to do with them.
     """
-    typed = [" ".join(text.split()) for text in table.texts("label")]
+    typed = [" ".join(text.split()) for text in label_texts(table)]
     counts = Counter(typed)
     del counts[""]
     numbers = _numbers(table, typed)
@@ -44,7 +55,8 @@ def read_labels(table: RawTable, options: ReadOptions) -> list[Any]:
         for find, reason in _CHECKS:
             unclear = find(counts, {text: numbers[text] for text in counts if text in numbers})
             if unclear and options.unclear_labels is None:
-                raise ValueError(_refusal(table, typed, unclear, reason))
+                message = _refusal(table, typed, unclear, reason)
+                raise SeveralLabelsError(message) if find is joined_labels else ValueError(message)
             _leave_out(unclear, counts, table)
 
     labels: dict[str, Any] = {}
@@ -57,14 +69,31 @@ def read_labels(table: RawTable, options: ReadOptions) -> list[Any]:
     return [labels.get(text) for text in typed]
 
 
+def label_texts(table: RawTable) -> list[str]:
+    """Return the label cells as texts. A list of one label is that label."""
+    cells = table["label"]
+    if not any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, cells))):
+        return table.texts("label")
+    lists = [cell if isinstance(cell, list | tuple | np.ndarray) else [cell] for cell in cells]
+    for row, labels in enumerate(lists):
+        if len(labels) > 1:
+            raise SeveralLabelsError(
+                f"{table.place(row, 'label')}: the cell holds a list of labels. If several apply to a row, pass "
+                "--task labels. Give raters' votes as a count for each class, in a dict or in 'label.<class>' columns."
+            )
+    return [as_text(labels[0]) if len(labels) else "" for labels in lists]
+
+
 def mapped_labels(table: RawTable, options: ReadOptions) -> Sequence[Any]:
     """Return the label cells with each code replaced. Labels that the map lacks stay, but no code stays among names.
 
     Scores that were mapped already may equal some codes. So a stored map is used only if it has every number.
     """
-    label_map = options.label_map or options.stored_label_map or {}
+    label_map = options.label_map or options.stored_label_map
+    if not label_map:
+        return table["label"]
     names = {_code(as_text(code)): as_text(name) for code, name in label_map.items()}
-    typed = table.texts("label")
+    typed = label_texts(table)
     codes = {text: _code(text) for text in dict.fromkeys(typed)}
     unnamed = [text for text, code in codes.items() if code not in names and is_number(text)]
     is_unused = names.keys().isdisjoint(codes.values())
@@ -92,7 +121,7 @@ def _code(text: str) -> str | float:
 
 def are_code_lists(table: RawTable) -> bool:
     """Whether labels such as `1,3` could as well be lists of class numbers as scores with a decimal comma."""
-    texts = set(table.texts("label")) - {""}
+    texts = set(label_texts(table)) - {""}
     if any(re.match(r"[-−]\d", text) for text in texts):
         return False
     singles = [int(text) for text in texts if text.isdecimal() and len(text) < 10]
@@ -133,7 +162,7 @@ def _leave_out(texts: list[str], counts: Counter[str], table: RawTable) -> None:
         table.usage.notes.append(f"Labels read as missing ({rows:,}): {list_names(texts)}.")
 
 
-def _several_labels(counts: Counter[str], numbers: Mapping[str, float]) -> list[str]:
+def joined_labels(counts: Counter[str], numbers: Mapping[str, float]) -> list[str]:
     """Find lists and ties. A name such as `happy/excited` is one class if no part of it is a label too.
 
     So is a common name with some part that is no label, such as `Neutral, calm` beside `Neutral`.
@@ -142,7 +171,7 @@ def _several_labels(counts: Counter[str], numbers: Mapping[str, float]) -> list[
     few = _STRAY_SHARE * counts.total()
     found = []
     for text in counts:
-        parts = [part.strip(" []()'\"") for part in _SEPARATORS.split(text.casefold()) if part.strip()]
+        parts = [part.strip(" []()'\"") for part in SEPARATORS.split(text.casefold()) if part.strip()]
         if text in numbers or len(parts) < 2:
             continue
         known = alone.intersection(parts)
@@ -163,7 +192,7 @@ def _numbers_among_words(counts: Counter[str], numbers: Mapping[str, float]) -> 
     return list(numbers) if are_few or are_codes else []
 
 
-def _far_numbers(counts: Counter[str], numbers: Mapping[str, float]) -> list[str]:
+def far_numbers(counts: Counter[Any], numbers: Mapping[Any, float]) -> list[Any]:
     """Find codes such as -99 outside the range of the other numbers, and a lone number far outside it."""
     can_judge = counts.total() >= _ROWS_TO_JUDGE_RANGE
     codes = {value for value in numbers.values() if abs(value) in _MISSING_CODES and (can_judge or abs(value) > 9)}
@@ -189,10 +218,10 @@ def _far_numbers(counts: Counter[str], numbers: Mapping[str, float]) -> list[str
 
 
 _CHECKS = (
-    (_several_labels, "looks like several labels or a tie, and a row takes one label"),
+    (joined_labels, "looks like several labels or a tie. If several apply to a row, pass --task labels"),
     (_words_among_numbers, "is not a number, as the other labels are"),
     (_numbers_among_words, "is a number among names of classes"),
-    (_far_numbers, "lies far from the other labels, like a code for a missing answer or a total"),
+    (far_numbers, FAR_REASON),
 )
 
 
@@ -204,7 +233,4 @@ def _refusal(table: RawTable, typed: list[str], unclear: list[str], reason: str)
         message += f" {len(rows):,} rows have such labels: {list_names(unclear)}."
     if any(re.fullmatch(r"\d+,\d+", text) for text in unclear):
         message += " If they are scores with a decimal comma, pass --decimal ','."
-    return (
-        f"{message} Correct them, or pass --unclear_labels drop to read them as missing, or --unclear_labels keep to "
-        "take them as they stand."
-    )
+    return f"{message} {UNCLEAR_ADVICE}"

@@ -1,7 +1,7 @@
 """Opening data by its path or name. This is the one place that decides what a path is."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from pathlib import Path
@@ -16,6 +16,7 @@ from mvfa.data.formats.objects import ObjectSource
 from mvfa.data.formats.transcripts import read_turns
 from mvfa.data.hub_datasets import download_dataset, is_hub_id
 from mvfa.data.identity import input_files
+from mvfa.data.labels import SeveralLabelsError
 from mvfa.data.options import SPLITS, ReadOptions, fold
 from mvfa.data.published import PUBLISHED, download
 from mvfa.data.rows import with_features_loaded
@@ -153,6 +154,16 @@ def open_data(
     if path.is_dir():
         usage.add(Usage(skipped_files=_names(path, _unread_tables(path, sources))))
     return Data(name, rows, usage, options, sources, converted)
+
+
+def open_with_any_labels(opener: Callable[..., Data], path_or_name: Any, **options: Any) -> Data:
+    """Call `open_data` or its like for a command that has no task, and so takes several labels where it finds them."""
+    try:
+        return opener(path_or_name, **options)
+    except SeveralLabelsError as error:
+        data = opener(path_or_name, **options | {"several_labels": True})
+        data.usage.notes.append(f"Read with several labels a row, which training would refuse without a task: {error}")
+        return data
 
 
 def load_dataset(

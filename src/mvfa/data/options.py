@@ -49,6 +49,7 @@ class ReadOptions:
 
     Attributes:
         labels: Whether to read the labels. Without them, a faulty label never stops the reading.
+        several_labels: Whether a cell such as `joy;anger`, or a list, gives the labels that apply to its row.
         stored_columns: The `columns` that a model was trained with. Each applies only to a table that has that
             column, and `columns` takes precedence.
         stored_label_map: The `label_map` that a model was trained with. It applies only to labels that it fits.
@@ -78,6 +79,7 @@ class ReadOptions:
     )
     speakers: int | None = option(None, "How many people speak in a recording. By default that is found.")
     labels: bool = True
+    several_labels: bool = False
     stored_columns: Mapping[str, str] | None = None
     stored_label_map: Mapping[str, str] | None = None
 

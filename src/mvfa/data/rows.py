@@ -13,7 +13,7 @@ from mvfa.data.column_names import with_our_names
 from mvfa.data.feature_arrays import NpyFile, as_frames, stream_widths
 from mvfa.data.frame_files import with_frame_files_read
 from mvfa.data.input_cells import single_values
-from mvfa.data.options import ReadOptions
+from mvfa.data.options import ReadOptions, fold
 from mvfa.data.raw_table import RawTable, numbered_origins
 from mvfa.data.stream_columns import find_streams
 from mvfa.data.table_rows import rows_from_table
@@ -30,6 +30,7 @@ def to_utterances(
     labels: bool = True,
     time_unit: Literal["s", "ms"] | None = None,
     unclear_labels: Literal["keep", "drop"] | None = None,
+    several_labels: bool = False,
 ) -> list[Utterance]:
     """Return the rows of a `datasets.Dataset`, a `DataFrame`, or an iterable of dicts, texts and `Utterance`s.
 
@@ -41,12 +42,18 @@ def to_utterances(
         modalities: The streams to read. By default `audio`, `video`, and whatever holds arrays, .npy paths or
             `<stream>.<name>` numbers.
         labels: Whether to read the labels. Without them, a faulty label never stops the reading.
-        time_unit, unclear_labels: As in `ReadOptions`.
+        time_unit, unclear_labels, several_labels: As in `ReadOptions`.
 
     Example:
         >>> to_utterances([{"text": "Oh, great.", "audio": [[0.1, 0.2]], "context": ["It broke again."]}])
     """
-    options = ReadOptions(modalities=modalities, labels=labels, time_unit=time_unit, unclear_labels=unclear_labels)
+    options = ReadOptions(
+        modalities=modalities,
+        labels=labels,
+        time_unit=time_unit,
+        unclear_labels=unclear_labels,
+        several_labels=several_labels,
+    )
     if isinstance(data, Mapping) and data and all(map(is_dataset, data.values())):
         raise ValueError(f"Pick one split of the data set: {', '.join(data)}.")
     if isinstance(data, Mapping):
@@ -166,7 +173,8 @@ def _dataset_rows(dataset: Any, options: ReadOptions) -> list[Utterance]:
     origins = settled.get("origin") or numbered_origins(len(dataset))
     columns = _dataset_columns(dataset, origins, options)
     for header, feature in dataset.features.items():
-        if getattr(getattr(feature, "feature", None), "dtype", "").startswith(("int", "uint")):
+        holds_integers = getattr(getattr(feature, "feature", None), "dtype", "").startswith(("int", "uint"))
+        if holds_integers and fold(header) != "label":
             # A list of whole numbers holds token ids or a mask, and is no stream.
             del columns[header]
     return _table_rows(RawTable(columns, origins), options, **settled)

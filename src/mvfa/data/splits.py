@@ -15,7 +15,7 @@ from mvfa.data.identity import Keys
 from mvfa.data.options import SPLITS
 from mvfa.data.protocol import Protocol
 from mvfa.data.units import FIRM_TIES, Ties, Unit
-from mvfa.utterance import Utterance
+from mvfa.utterance import LabelValues, Utterance
 
 _HELD_OUT_SHARE = 0.15
 _LARGE_HELD_OUT_SHARE = 0.1
@@ -151,13 +151,14 @@ def training_folds(rows: Sequence[Utterance], most: int) -> tuple[Folds, list[st
             f"Cross-validation needs {MIN_FOLDS} or more labelled training rows that are new to the model."
         )
     ties = Ties(rows)
+    labels = _single_labels(rows)
 
     def held_out(kept: Sequence[str], strict: bool) -> list[list[str]]:
         units = ties.units(kept, range(len(rows)))
         if len(units) < MIN_FOLDS or 2 * max(map(len, units)) > len(rows):
             raise ValueError("The rows are tied into too few units.")
         # Dealing units in the order of their labels gives each fold its share of each label.
-        units.sort(key=lambda unit: _sortable(rows[unit[0]].label))
+        units.sort(key=lambda unit: _sortable(labels[unit[0]]))
         folds = map(set, _deal(units, min(len(units), most)))
         return [["validation" if row in fold else "train" for row in range(len(rows))] for fold in folds]
 
@@ -172,6 +173,16 @@ def training_folds(rows: Sequence[Utterance], most: int) -> tuple[Folds, list[st
 
 def _fold_key(row: Utterance) -> tuple[str, str, str]:
     return row.origin, row.id, row.group
+
+
+def _single_labels(rows: Sequence[Utterance]) -> list[Any]:
+    """Return the class or score by which each row is stratified. Of several names, it is the rarest that leads."""
+    leading = {row.label: row.label.leading() for row in rows if isinstance(row.label, LabelValues)}
+    counts = Counter(name for row in rows if isinstance(row.label, LabelValues) for name in leading[row.label])
+    single: dict[Any, Any] = {
+        label: min(names, key=lambda name: (counts[name], name), default="") for label, names in leading.items()
+    }
+    return [single.get(row.label, row.label) for row in rows]
 
 
 def _sortable(label: Any) -> tuple[bool, Any]:
@@ -268,8 +279,9 @@ def _with_most_ties(
 def _carve(rows: Sequence[Utterance], names: list[str], missing: Sequence[str], units: list[Unit]) -> list[str]:
     """Return `names` with some whole units moved from training to each of the `missing` splits."""
     names = list(names)
+    labels = _single_labels(rows)
     for split in missing:
-        for unit in _hold_out(rows, [unit for unit in units if names[unit[0]] == "train"]):
+        for unit in _hold_out(labels, [unit for unit in units if names[unit[0]] == "train"]):
             for position in unit:
                 names[position] = split
     return names
@@ -279,11 +291,11 @@ def _share(labelled_rows: int) -> float:
     return _HELD_OUT_SHARE if labelled_rows < _LARGE_ROWS else _LARGE_HELD_OUT_SHARE
 
 
-def _hold_out(rows: Sequence[Utterance], units: list[Unit]) -> list[Unit]:
+def _hold_out(row_labels: Sequence[Any], units: list[Unit]) -> list[Unit]:
     """Return a stratified sample of the units, which leaves training a row of every class."""
     labelled: list[tuple[Unit, list[Any]]] = []
     for unit in units:
-        labels = [rows[position].label for position in unit if rows[position].label is not None]
+        labels = [row_labels[position] for position in unit if row_labels[position] is not None]
         if labels:
             labelled.append((unit, labels))
     left = Counter(label for _, labels in labelled for label in labels)

@@ -46,7 +46,7 @@ def find_streams(table: RawTable, options: ReadOptions, any_numbers: bool = Fals
     families: dict[str, list[str]] = {}
     for name in table.columns:
         stream = name.partition(".")[0]
-        if stream not in COLUMNS and not stream.startswith("_"):
+        if stream not in (*COLUMNS, "rater") and not stream.startswith("_"):
             families.setdefault(stream, []).append(name)
     if options.streams is not None:
         return {stream: names for stream, names in families.items() if stream in options.streams}

@@ -9,12 +9,12 @@ import numpy as np
 
 from mvfa.data.column_names import record_columns
 from mvfa.data.input_cells import row_cells
-from mvfa.data.labels import are_code_lists, mapped_labels, read_labels
+from mvfa.data.label_columns import read_label_columns
 from mvfa.data.options import COLUMNS, NUMBER_COLUMNS, TEXT_COLUMNS, ReadOptions, split_name
 from mvfa.data.raw_table import RawTable, as_text, is_missing
 from mvfa.data.stream_columns import add_sound_of_videos, named_numbers, read_streams
 from mvfa.data.turn_times import read_turn_columns, refuse_start_with_two_meanings, with_settled_order
-from mvfa.data.typed_numbers import decimal_mark, has_comma
+from mvfa.data.typed_numbers import decimal_mark
 from mvfa.utterance import Turn, Utterance, rows_from_fields
 
 
@@ -28,25 +28,22 @@ def rows_from_table(
         streams: The columns of each stream to read, from `find_streams`.
         settled: Fields of `Utterance` that are known already, each with one value for each row.
     """
-    reads_labels = options.labels and "label" not in settled
-    if reads_labels and (options.label_map or options.stored_label_map) and "label" in table.columns:
-        table.columns["label"] = mapped_labels(table, options)
-    numeric = [*NUMBER_COLUMNS, *named_numbers(streams)]
-    if reads_labels and (has_comma(table, numeric) or not are_code_lists(table)):
-        numeric.insert(0, "label")
-    table.decimal = decimal_mark(table, numeric, options.decimal)
-
+    used = dict(streams)
     fields: dict[str, Sequence[Any]] = {name: table.texts(name) for name in TEXT_COLUMNS}
+    numeric = [*NUMBER_COLUMNS, *named_numbers(streams)]
+    if options.labels and "label" not in settled:
+        labels, used["label"] = read_label_columns(table, options, streams, numeric)
+        fields |= labels
+    else:
+        table.decimal = decimal_mark(table, numeric, options.decimal)
+
     fields["id"] = [text or str(number) for number, text in enumerate(fields["id"], 1)]
     fields["split"] = [split_name(text) for text in fields["split"]]
     if "dialogue" in table.columns:
         fields["dialogue"] = ["" if is_missing(text) else text for text in fields["dialogue"]]
     if "context" in table.columns:
         fields["context"] = [_context(table, row) for row in range(len(table))]
-    if reads_labels:
-        fields["label"] = read_labels(table, options)
 
-    used = dict(streams)
     stream_fields = read_streams(table, streams)
     if options.wants("audio") and not options.wants("video") and add_sound_of_videos(table, stream_fields):
         used["audio"] = [*used.get("audio", ()), "video"]

@@ -10,6 +10,7 @@ import numpy as np
 
 from mvfa.data.column_names import column_hints
 from mvfa.data.options import COLUMNS, DEFAULT_STREAMS, SPLIT_SPELLINGS, SPLITS, ReadOptions, fold, split_name
+from mvfa.data.raters import with_raters_joined
 from mvfa.data.raw_table import RawTable
 from mvfa.data.source import Source
 from mvfa.data.stream_columns import find_streams, read_left_out
@@ -90,14 +91,19 @@ class TableSource(Source):
         self._check_renames(table, streams)
         self._check_inputs(parts, table, streams)
         self.usage = table.usage
-        return rows_from_table(table, streams, self.options, left_out=read_left_out(table, self.options))
+        rows = rows_from_table(table, streams, self.options, left_out=read_left_out(table, self.options))
+        return with_raters_joined(rows, table, self.options)
 
     def _check_renames(self, table: RawTable, streams: dict[str, list[str]]) -> None:
-        ours = {*COLUMNS, *DEFAULT_STREAMS, *streams, *find_streams(table, ReadOptions())}
+        ours = {*COLUMNS, "rater", *DEFAULT_STREAMS, *streams, *find_streams(table, ReadOptions())}
         headers = {fold(header) for header in table.usage.unused_columns}
         ignorable = headers | {header.partition(".")[0] for header in headers}
         for name, theirs in (self.options.columns or {}).items():
-            if fold(name) not in ours and (theirs or fold(name) not in ignorable):
+            if (
+                fold(name) not in ours
+                and not fold(name).startswith("label.")
+                and (theirs or fold(name) not in ignorable)
+            ):
                 raise ValueError(
                     f"--columns: {fold(name)!r} is neither a modality in use nor one of {', '.join(COLUMNS)}."
                 )

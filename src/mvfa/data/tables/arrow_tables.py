@@ -32,7 +32,7 @@ def read_parquet(path: Path, options: ReadOptions) -> RawTable:
                 batches = file.iter_batches(_CLIPS_PER_BATCH, columns=[header], use_threads=False)
                 columns[header] = _media_cells(header, (clip for each in batches for clip in each[0]), origins, options)
             else:
-                columns |= _plain_columns(header, plain[plain.column_names.index(header)], None)
+                columns |= _plain_columns(header, plain[plain.column_names.index(header)], options, None)
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     return RawTable(with_class_names(columns, features), origins)
 
@@ -73,19 +73,21 @@ def arrow_columns(
             clips = column if order is None else map(column.__getitem__, order.tolist())
             columns[header] = _media_cells(header, clips, origins, options)
         else:
-            columns |= _plain_columns(header, column, order)
+            columns |= _plain_columns(header, column, options, order)
     return columns
 
 
-def _plain_columns(header: str, column: pa.ChunkedArray, order: np.ndarray | None) -> dict[str, Any]:
+def _plain_columns(
+    header: str, column: pa.ChunkedArray, options: ReadOptions, order: np.ndarray | None
+) -> dict[str, Any]:
     if pa.types.is_struct(column.type) and fold(header) not in COLUMNS:
         parts = zip(column.type.names, column.flatten(), strict=True)
         return {
             inner: cells
             for name, part in parts
-            for inner, cells in _plain_columns(f"{header}.{name}", part, order).items()
+            for inner, cells in _plain_columns(f"{header}.{name}", part, options, order).items()
         }
-    if _holds_frames(column.type):
+    if _holds_frames(column.type) and fold(header) != options.renames.get("label", "label"):
         return {header: frame_views(column, order)}
     column = column if order is None else column.take(order)
     return {header: column.to_numpy() if pa.types.is_floating(column.type) else column.to_pylist()}
