@@ -68,8 +68,11 @@ class Pairs(Task):
     def target(self, row):
         return tuple(map(float, row.label.split("/")))
 
-    def label_of(self, target):
+    def written(self, target):
         return "/".join(str(int(bit > 0.5)) for bit in target)
+
+    def label_cells(self, target):
+        return {"label": self.written(target)}
 
     def collate_targets(self, targets):
         return torch.tensor(targets)
@@ -100,7 +103,7 @@ class Pairs(Task):
 
     def columns(self, outputs):
         pairs = outputs["predictions"]
-        return {"prediction": np.array([*map(self.label_of, pairs)], object), "review_score": -abs(pairs - 0.5).min(1)}
+        return {"prediction": np.array([*map(self.written, pairs)], object), "review_score": -abs(pairs - 0.5).min(1)}
 
     def metrics(self, table):
         return {"hits": float((table["prediction"] == table["label"]).mean())}

@@ -19,7 +19,7 @@ def rows(*labels):
     ],
 )
 def test_the_task_follows_from_the_labels(labels, task, expected):
-    assert infer_task(rows(*labels), task) == expected
+    assert infer_task(rows(*labels), task=task) == expected
 
 
 def test_whole_numbers_are_ambiguous():

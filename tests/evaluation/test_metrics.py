@@ -97,7 +97,7 @@ def test_the_range_picks_the_set_and_the_truth_scores_perfectly(limit, extra):
     true = np.linspace(-limit, limit, 21)
     result = score_metrics(predictions=true, references=true, score_range=[-limit, limit])
     baseline = {"mae": 0, "baseline_mae": np.abs(true).mean()}
-    assert result == pytest.approx(dict.fromkeys({"corr", "r2", *extra}, 1) | baseline)
+    assert result == pytest.approx(dict.fromkeys({"corr", "ccc", "r2", *extra}, 1) | baseline)
 
 
 def test_regression_metrics_agree_with_scikit_learn():
@@ -106,6 +106,8 @@ def test_regression_metrics_agree_with_scikit_learn():
         {
             "mae": sklearn.mean_absolute_error(true, predicted),
             "corr": np.corrcoef(true, predicted)[0, 1],
+            # Lin's own definition: the squared differences, relative to those of all pairs.
+            "ccc": 1 - np.square(true - predicted).mean() / np.square(true[:, None] - predicted).mean(),
             "r2": sklearn.r2_score(true, predicted),
             "baseline_mae": min(np.abs(true - answer).mean() for answer in true),
         }

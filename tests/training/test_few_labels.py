@@ -16,6 +16,7 @@ import mvfa
 from mvfa.data.rows import to_utterances
 from mvfa.data.splits import training_folds
 from mvfa.scoring import evaluate
+from mvfa.tasks import Classes
 from mvfa.training import results
 from mvfa.training.few_labels import Plan, choose_plan
 from mvfa.training.probe_fit import fit_correction
@@ -189,8 +190,8 @@ def test_a_probe_can_also_be_judged_on_rows_that_are_set_aside(train):
 
 
 def test_a_probe_that_does_not_help_is_not_kept(train, starter, tmp_path, monkeypatch, log):
-    def harmful(log_probs, features, targets, *_):
-        return -1.0, np.zeros(targets.shape[1]), {}
+    def harmful(log_probs, *_):
+        return -1.0, np.zeros(log_probs.shape[1]), {}
 
     monkeypatch.setattr("mvfa.training.probe_trainer.fit_correction", harmful)
     found = train(new_rows(), model="starter", **PROBE)
@@ -204,8 +205,9 @@ def test_features_that_tell_nothing_leave_a_sound_model_nearly_as_it_is():
     random = np.random.default_rng(0)
     log_probs = log_softmax(1.5 * random.normal(size=(1060, 4)), axis=1)
     targets, noise = random.multinomial(1, np.exp(log_probs)), random.normal(size=(1060, 300))
+    labels, task = torch.from_numpy(targets[:60].argmax(1)), Classes(tuple("abcd"))
     scale, bias, weights = fit_correction(
-        log_probs[:60], {"x": noise[:60]}, targets[:60], np.arange(60) % 5, [False] * 4, False
+        log_probs[:60], {"x": noise[:60]}, labels, np.arange(60) % 5, [False] * 4, task
     )
     corrected = scale * log_probs + bias + noise @ weights["x"].T
     assert np.mean(corrected.argmax(1) == log_probs.argmax(1)) > 0.85

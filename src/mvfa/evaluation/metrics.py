@@ -89,7 +89,7 @@ def benchmark_for(score_range: Sequence[float]) -> str:
 def score_metrics(
     *, predictions: ArrayLike, references: ArrayLike, score_range: Sequence[float], benchmark: str | None = None
 ) -> dict[str, float]:
-    """`mae`, `corr` and `r2`, a benchmark's further metrics, and `baseline_mae` for always answering the median.
+    """`mae`, `corr`, `ccc` and `r2`, a benchmark's further metrics, and `baseline_mae` for always answering the median.
 
     Args:
         predictions: Shape (rows,).
@@ -109,8 +109,11 @@ def score_metrics(
 
 
 def is_better_lower(metric: str) -> bool:
-    """Whether the smaller of two values of this metric is the better one. A prefix such as `eval_` may come with it."""
-    name = metric.removeprefix("eval_").removeprefix("test_")
+    """Whether the smaller of two values of this metric is the better one.
+
+    It may have a prefix, and the name of one of several scores, as in `eval_mae.valence`.
+    """
+    name = metric.removeprefix("eval_").removeprefix("test_").partition(".")[0]
     return name in _BETTER_LOWER or name.endswith("_loss")
 
 
@@ -144,6 +147,12 @@ def _binary_f1(name: str, predicted: np.ndarray, true: np.ndarray) -> dict[str, 
     return {name: float(f1_score(true, predicted, average="weighted", zero_division=0))} if len(true) else {}
 
 
+def _concordance(predicted: np.ndarray, true: np.ndarray) -> float:
+    """Lin's concordance correlation, which unlike Pearson's also falls with a shift or a wrong spread."""
+    covariance = np.cov(predicted, true, bias=True)
+    return float(2 * covariance[0, 1] / (covariance.trace() + (predicted.mean() - true.mean()) ** 2))
+
+
 def _regression(predicted: np.ndarray, true: np.ndarray) -> dict[str, float]:
     if len(true) == 0:
         return {}
@@ -151,5 +160,6 @@ def _regression(predicted: np.ndarray, true: np.ndarray) -> dict[str, float]:
     if np.ptp(true) > 0:
         if np.ptp(predicted) > 0:
             metrics["corr"] = float(np.corrcoef(predicted, true)[0, 1])
+        metrics["ccc"] = _concordance(predicted, true)
         metrics["r2"] = float(r2_score(true, predicted))
     return metrics

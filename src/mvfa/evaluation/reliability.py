@@ -1,7 +1,8 @@
 """How far a classifier's confidence can be trusted: calibration, and how well a review score finds its errors.
 
 A higher review score means that the row is more likely wrong. Rows with equal scores share their errors evenly, which
-is the mean over all their orders, so no result depends on row order.
+is the mean over all their orders, so no result depends on row order. `correct` is true or false for each row, or
+the share of its raters who agree with the prediction.
 """
 
 from typing import NamedTuple
@@ -34,30 +35,30 @@ def confidence_metrics(
 
     Args:
         probabilities: Shape (rows, classes).
-        references: Class indices, shape (rows,).
+        references: Class indices, shape (rows,), or shares of raters' votes, shape (rows, classes).
         review_scores: Shape (rows,).
         predictions: Class indices, shape (rows,). By default the most probable classes.
     """
     p, true = np.asarray(probabilities, dtype=np.float64), np.asarray(references)
     if p.size == 0 and true.size == 0:
         return {}
-    if p.ndim != 2 or true.shape != p.shape[:1]:
+    if p.ndim != 2 or true.shape not in (p.shape[:1], p.shape):
         raise ValueError(f"Expected probabilities (rows, classes) and references (rows,), got {p.shape}, {true.shape}.")
     if not (p >= 0).all() or not np.allclose(p.sum(axis=1), 1, atol=0.01):
         raise ValueError("Each row of probabilities must be non-negative and sum to 1. Apply softmax to logits first.")
-    target = true[:, None] == np.arange(p.shape[1])
+    target = true if true.ndim == 2 else true[:, None] == np.arange(p.shape[1])
     if not target.any(axis=1).all():
         raise ValueError(f"References must be class indices from 0 to {p.shape[1] - 1}.")
     chosen = p.argmax(axis=1) if predictions is None else np.asarray(predictions)
-    correct = chosen == true
+    correct = target[np.arange(len(p)), chosen]
     metrics = {
         "ece": expected_calibration_error(confidences=p[np.arange(len(p)), chosen], correct=correct),
         # The floor keeps the loss finite when a probability has underflowed to zero.
-        "nll": float(-np.log(p[target].clip(min=np.finfo(np.float32).tiny)).mean()),
+        "nll": float(-(target * np.log(p.clip(min=np.finfo(np.float32).tiny))).sum(axis=1).mean()),
         "brier": float(np.square(p - target).sum(axis=1).mean()),
         "aurc": aurc(correct=correct, review_scores=review_scores),
     }
-    if not correct.all():
+    if (correct < 1).any():
         metrics["errors_caught_at_20"] = errors_caught(correct=correct, review_scores=review_scores, share=0.2)
     return metrics
 
@@ -102,7 +103,7 @@ def errors_caught(*, correct: ArrayLike, review_scores: ArrayLike, share: float)
 
 
 def _per_row(values: ArrayLike, correct: ArrayLike, name: str) -> tuple[np.ndarray, np.ndarray]:
-    numbers, right = np.asarray(values, dtype=np.float64), np.asarray(correct, dtype=bool)
+    numbers, right = np.asarray(values, dtype=np.float64), np.asarray(correct, dtype=np.float64)
     if right.size == 0 or right.ndim != 1 or numbers.shape != right.shape or np.isnan(numbers).any():
         raise ValueError(f"`{name}` must hold one number, not NaN, for each of the {right.size} rows (at least one).")
     return numbers, right
@@ -112,4 +113,4 @@ def _ranked_errors(correct: ArrayLike, review_scores: ArrayLike) -> np.ndarray:
     """The expected error at each rank, from the most trusted row to the least."""
     scores, right = _per_row(review_scores, correct, "review_scores")
     _, tie, size = np.unique(scores, return_inverse=True, return_counts=True)
-    return np.repeat(np.bincount(tie, ~right) / size, size)
+    return np.repeat(np.bincount(tie, 1 - right) / size, size)

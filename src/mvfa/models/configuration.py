@@ -61,7 +61,7 @@ class AffectConfig(PreTrainedConfig):
         None, "The classes, in order; by default those of the training rows.", from_data=True
     )
     score_range: list[float] | None = option(
-        None, "LOW HIGH of the scores; by default it covers the training rows.", from_data=True
+        None, "LOW HIGH of the scores, or of each of several; by default it covers the training rows.", from_data=True
     )
     benchmark_metrics: Literal["ch-sims", "mosi", "none"] | None = option(
         None, "Further metrics of scores; by default CH-SIMS's for ±1 and MOSI's for ±3.", from_data=True
@@ -172,7 +172,7 @@ class AffectConfig(PreTrainedConfig):
             features = {each.name: settings.pop(each.name) for each in fields(FeatureRecipe) if each.name in settings}
             rows, settings["feature_recipe"] = extract_for_training(rows, features, settings.get("modalities"))
         stated = {name: value for name, value in {**(defaults or {}), **settings}.items() if value is not None}
-        task = infer_task(rows, stated.get("task"), stated.get("labels"), stated.get("score_range"))
+        task = infer_task(rows, **stated)
         streams = _describe_streams(rows)
         modalities = _choose_modalities(rows, streams, stated.get("modalities"))
 

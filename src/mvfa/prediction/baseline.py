@@ -13,6 +13,7 @@ from mvfa.models.layers import Frames
 from mvfa.models.modeling import AffectModel
 from mvfa.models.processing import Example
 from mvfa.models.streams import pad_frames
+from mvfa.prediction.predictions import label_columns
 from mvfa.sequences import batches, evenly_spaced
 from mvfa.tasks import Task
 
@@ -71,8 +72,8 @@ def cross_validated_baseline(
         return task.linear_baseline(features[0][others], [training[row].target for row in others.tolist()])
 
     def score(fits: Sequence[Any]) -> Metrics:
-        predictions = [predict(features[0][rows]) for predict, rows in zip(fits, held_out, strict=False)]
-        return _metrics(task, judged, np.concatenate(predictions))
+        parts = [pd.DataFrame(predict(features[0][rows])) for predict, rows in zip(fits, held_out, strict=False)]
+        return _metrics(task, judged, pd.concat(parts, ignore_index=True))
 
     # For each penalty there is a fit without each fold, and for the test rows a last one to all rows.
     left_out = [*held_out, np.empty(0, int)] if test else held_out
@@ -94,9 +95,9 @@ def _best(task: Task, candidates: Iterable[Any], score: Callable[[Any], Metrics]
 
 
 def _metrics(task: Task, examples: Sequence[Example], predictions: Any) -> Metrics:
-    table = pd.DataFrame({"prediction": predictions, "label": [task.label_of(each.target) for each in examples]})
-    table["prediction"] = table["prediction"].where([bool(example.modalities) for example in examples])
-    return task.metrics(table)
+    has_input = pd.Series([bool(example.modalities) for example in examples])
+    table = pd.DataFrame(predictions).where(has_input, axis="index")
+    return task.metrics(table.assign(**label_columns(examples, task)))
 
 
 def _named(split: str, metrics: Metrics) -> Metrics:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from mvfa.prediction.predictions import Predictions
 from mvfa.tasks import Task
+from mvfa.tasks.tables import prediction_of
 
 _GAP = "  "
 _MOST_CHARACTERS = 300
@@ -65,12 +66,23 @@ def _row_columns(predictions: Predictions) -> dict[str, list[str]]:
 
 
 def _result_columns(table: pd.DataFrame, task: Task) -> dict[str, list[str]]:
-    columns = {"prediction": ["none" if pd.isna(each) else task.caption(each) for each in table["prediction"]]}
+    if "prediction" in table:
+        columns = {"prediction": ["none" if pd.isna(each) else task.caption(each) for each in table["prediction"]]}
+    else:
+        rows = table.to_dict("records")
+        columns = {printable(name): [_score_with_interval(row, name) for row in rows] for name in task.scales}
     if "confidence" in table:
         columns["confidence"] = ["" if pd.isna(each) else f"{each:.0%}" for each in table["confidence"]]
     for name in table.filter(["low", "high"]):
         columns[name] = ["" if pd.isna(each) else task.caption(each) for each in table[name]]
     return columns | {"review": ["check" if each else "" for each in table["review"]]}
+
+
+def _score_with_interval(row: Mapping[Any, Any], name: str) -> str:
+    score, low, high = (row.get(f"{part}.{name}") for part in ("prediction", "low", "high"))
+    if pd.isna(score):
+        return "none"
+    return f"{score:.2f}" if low is None else f"{score:.2f} ({low:.2f} to {high:.2f})"
 
 
 def _remarks(predictions: Predictions) -> Iterator[list[str]]:
@@ -88,7 +100,7 @@ def _reasons(explanation: Mapping[str, Any], task: Task) -> Iterator[str]:
     opinions = []
     for name, opinion in explanation["modalities"].items():
         confidence = f" {opinion['confidence']:.0%}" if "confidence" in opinion else ""
-        opinions.append(f"{name}: {task.caption(opinion['prediction'])}{confidence}")
+        opinions.append(f"{name}: {task.caption(prediction_of(opinion))}{confidence}")
     if len(opinions) > 1:
         yield f"[alone, {'; '.join(opinions)}]"
     if explanation["words"]:

@@ -18,6 +18,7 @@ from mvfa.prediction.loop import BATCH_SIZE, predict_examples, row_progress
 from mvfa.prediction.predictions import Explanation, Predictions
 from mvfa.processes import ALONE, Processes
 from mvfa.sequences import batches
+from mvfa.tasks.tables import family
 
 SHOWN_WORDS = 5
 # A longer text is tried in this many phrases, so that the cost grows with its length and not with its square.
@@ -25,7 +26,6 @@ MAX_PHRASES = 20
 # Chinese and Japanese have no spaces, so there each character is a word. So is a run of ! and ?, which tells the mood.
 _WORD = re.compile(r"[\u3040-\u9fff]|[!?！？]+|[^\s\u3040-\u9fff!?！？]+")
 _PUNCTUATION = ' .,;:"“”()，。；：'
-_OPINION_COLUMNS = ("prediction", "confidence")
 
 Scores = dict[str, float]
 
@@ -46,7 +46,7 @@ def explain(
     """
     opinions = modality_opinions(model, processor, predictions, batch_size, processes)
     predict = partial(predict_examples, model, processor, batch_size=batch_size, processes=processes, title=None)
-    # A row's answer is its first entry: the class that was chosen, or the one score.
+    # A row's answer is its first entry: the class that was chosen, or the first score.
     answers = [next(iter(scores), None) for scores in _scores(predictions)]
     words = []
     with row_progress("Weighing words", len(answers), processes) as progress:
@@ -72,21 +72,21 @@ def modality_opinions(
     if len(modalities) < 2:
         return {}
     table = predictions.table(input_columns=False)
-    opinions = {}
+    opinions, shown = {}, [*family(table, "prediction"), "confidence"]
     for name in modalities:
         if f"{name}_prediction" in table:
-            own = table.filter([f"{name}_{part}" for part in _OPINION_COLUMNS])
+            own = table.filter([f"{name}_{part}" for part in shown])
             opinions[name] = own.set_axis([column.removeprefix(f"{name}_") for column in own], axis="columns")
             continue
         # The prediction of a row that has nothing else is that modality's already.
         has = [example.modalities for example in predictions.examples]
-        own = table.filter(_OPINION_COLUMNS)[[each == [name] for each in has]]
+        own = table.filter(shown)[[each == [name] for each in has]]
         mixed = [row for row, each in enumerate(has) if name in each and len(each) > 1]
         if mixed:
             alone = [predictions.examples[row].without(set(modalities) - {name}) for row in mixed]
             title = f"Predicting from {name} alone"
             again = predict_examples(model, processor, alone, batch_size, processes=processes, title=title)
-            own = pd.concat([own, again.table(input_columns=False).filter(_OPINION_COLUMNS).set_axis(mixed)])
+            own = pd.concat([own, again.table(input_columns=False).filter(shown).set_axis(mixed)])
         opinions[name] = own.reindex(table.index)
     return opinions
 

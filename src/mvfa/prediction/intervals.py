@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from mvfa.prediction.predictions import Predictions
+from mvfa.tasks.tables import predictions_and_labels
 from mvfa.utterance import Utterance
 
 CONFIDENCE = 0.95
@@ -15,23 +16,14 @@ _IMAGINED_ROWS = 2
 
 
 def main_score_interval(predictions: Predictions, resamples: int) -> tuple[float, float]:
-    """Return the bootstrap interval of the task's main metric.
-
-    A few rows that are all right would give the interval 1 to 1. So for classes each resample also gets about two
-    imagined rows that are right and two that are wrong, as in Agresti and Coull's interval of a proportion.
-    """
-    task, table = predictions.task, predictions.table(input_columns=False)[["prediction", "label"]]
-    labelled, values, random = table[predictions.labelled], task.answer_values(), np.random.default_rng(1)
-    next_class = dict(zip(values, [*values[1:], values[0]], strict=True))
-    imagined = [labelled.assign(prediction=each) for each in (labelled["label"], labelled["label"].map(next_class))]
+    """Return the bootstrap interval of the task's main metric."""
+    task, table = predictions.task, predictions_and_labels(predictions.table(input_columns=False))
+    labelled, random = table[predictions.labelled], np.random.default_rng(1)
+    imagined = task.imagined_rows(labelled)
 
     def score(drawn: np.ndarray) -> float:
-        parts = [table.iloc[drawn]]
-        if task.scale is None:
-            parts += [
-                each.sample(random.poisson(_IMAGINED_ROWS), replace=True, random_state=random) for each in imagined
-            ]
-        return task.main_score(pd.concat(parts))
+        added = [each.sample(random.poisson(_IMAGINED_ROWS), replace=True, random_state=random) for each in imagined]
+        return task.main_score(pd.concat([table.iloc[drawn], *added]))
 
     low, high = bootstrap_interval(score, [example.row for example in predictions.examples], resamples)
     # Near 0 or 1 the imagined rows pull towards the middle, and must not push the score itself out.

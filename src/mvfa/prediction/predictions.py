@@ -15,6 +15,7 @@ from mvfa.models.familiarity import UNFAMILIAR
 from mvfa.models.processing import TEXT_CUT, Example
 from mvfa.statuses import count_notes
 from mvfa.tasks import Task
+from mvfa.tasks.tables import family, has_label, has_prediction, prediction_of
 from mvfa.tasks.task import as_number
 
 NO_PREDICTION = "no prediction"
@@ -38,7 +39,7 @@ class Explanation:
         """Return one row's `modalities` and `words` as plain JSON values. A modality that it lacks is left out."""
         opinions = {name: table.iloc[row].to_dict() for name, table in self.opinions.items()}
         return {
-            "modalities": {name: each for name, each in opinions.items() if pd.notna(each["prediction"])},
+            "modalities": {name: each for name, each in opinions.items() if prediction_of(each) is not None},
             "words": [{"word": word, "effect": effect} for word, effect in self.words[row]],
         }
 
@@ -100,8 +101,10 @@ class Predictions:
 
     @property
     def values(self) -> np.ndarray:
-        """(rows,), the `prediction` column."""
-        return self._task_columns["prediction"]
+        """(rows,), the `prediction` column. For several scores each value is a dict by name, or `None`."""
+        if "prediction" in self._task_columns:
+            return self._task_columns["prediction"]
+        return np.array([prediction_of(row) for row in pd.DataFrame(self._task_columns).to_dict("records")], object)
 
     @cached_property
     def notes(self) -> list[tuple[str, ...]]:
@@ -155,15 +158,13 @@ class Predictions:
         """
         columns: dict[str, Any] = {
             "id": [example.row.id for example in self.examples],
-            "prediction": self.values,
+            **{name: self._task_columns[name] for name in family(self._task_columns, "prediction")},
             "status": ["; ".join(own) or "ok" for own in self.notes],
             "review": self._flagged(review),
             **self._task_columns,
             **(self.explanation.columns() if self.explanation else {}),
         }
-        if self.labelled.any():
-            targets = [example.target for example in self.examples]
-            columns["label"] = [None if target is None else self.task.label_of(target) for target in targets]
+        columns |= label_columns(self.examples, self.task)
         return pd.DataFrame(columns | self._input_columns(columns) if input_columns else columns)
 
     def _flagged(self, share: float | None) -> np.ndarray:
@@ -180,9 +181,9 @@ class Predictions:
         by_folded_name = {fold(name): values for name, values in results.items()}
         reserved = {*by_folded_name, *self.task.number_columns} - ({"label"} - by_folded_name.keys())
         cells = cell_columns([example.row for example in self.examples])
-        columns = {}
+        labels, columns = family(by_folded_name, "label"), {}
         for name, values in cells.items():
-            if fold(name) in ("id", "label") and _are_the_same(values, by_folded_name.get(fold(name))):
+            if (fold(name) == "id" or fold(name) in labels) and _are_the_same(values, by_folded_name.get(fold(name))):
                 continue
             while fold(name) in reserved:
                 name = f"input_{name}"
@@ -195,14 +196,21 @@ class Predictions:
         return table_metrics(self.table(input_columns=False), self.task)
 
 
+def label_columns(examples: Sequence[Example], task: Task) -> dict[str, list[Any]]:
+    """Return the rows' labels as the columns of a prediction table. There are none if no row has a label."""
+    cells = [{} if example.target is None else task.label_cells(example.target) for example in examples]
+    names = dict.fromkeys(name for own in cells for name in own)
+    return {name: [own.get(name) for own in cells] for name in names}
+
+
 def table_metrics(table: pd.DataFrame, task: Task) -> dict[str, float]:
     """Score the labelled rows of a prediction table, and count the irregular ones among them."""
-    if "label" not in table:
+    if not family(table, "label"):
         return {}
-    labelled = table[table["label"].notna()]
+    labelled = table[has_label(table)]
     return task.metrics(labelled) | {
         "rows": len(labelled),
-        "invalid_rows": int(labelled["prediction"].isna().sum()),
+        "invalid_rows": int((~has_prediction(labelled)).sum()),
         "unfamiliar_rows": int(labelled["status"].str.contains(UNFAMILIAR).sum()),
         "cut_texts": int(labelled["status"].str.contains(TEXT_CUT).sum()),
     }

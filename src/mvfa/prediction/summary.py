@@ -17,7 +17,7 @@ def summarize(predictions: Predictions, title: str) -> str:
         lines.append(f"  {name:{width}}  {value if isinstance(value, int) else f'{value:.4f}'}")
     lines.append(describe_statuses(predictions))
 
-    values = predictions.values[predictions.valid].tolist()
+    values = list(map(str, predictions.values[predictions.valid]))
     if len(values) > 1 and len(set(values)) == 1:
         lines.append(f"Warning: every row got the same prediction, {values[0]}.")
     else:

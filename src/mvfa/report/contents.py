@@ -5,11 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from mvfa.evaluation.charts import MAX_POINTS
 from mvfa.prediction.predictions import Predictions
 from mvfa.sequences import evenly_spaced
+from mvfa.tasks.tables import has_prediction
 
 FORMAT_VERSION = 1
 
@@ -53,7 +55,7 @@ def gather(
         "calibrated": config.calibration is not None,
         "rows_name": rows_name.lower().removesuffix(" rows"),
         "rows": len(table),
-        "invalid_rows": int(table["prediction"].isna().sum()),
+        "invalid_rows": int((~has_prediction(table)).sum()),
         "statuses": predictions.status_counts(),
         "name": facts.name,
         "data": facts.data,
@@ -68,6 +70,7 @@ def gather(
         contents["contributions"] = dict(contributions[["condition", metric]].dropna().to_numpy().tolist())
     if predictions.scored.any():
         contents |= task.report_contents(table)
+        contents |= task.report_outputs(table, predictions.take(np.flatnonzero(predictions.labelled)).arrays)
         contents["baselines"] = {
             name: {metric: scores[metric] for metric in contents.get("metrics", ()) if metric in scores}
             for name, scores in {**task.constant_baseline(table), **facts.baselines}.items()

@@ -16,6 +16,8 @@ METRIC_NAMES = {
     "unweighted_accuracy": "Mean recall",
     "weighted_f1": "Weighted F1",
     "macro_f1": "Macro F1",
+    "micro_f1": "Micro F1",
+    "rater_accuracy": "Agreement with a rater",
     "majority_accuracy": "Accuracy of the commonest class",
     "ece": "Calibration error",
     "nll": "Log loss",
@@ -23,6 +25,7 @@ METRIC_NAMES = {
     "aurc": "Area under risk-coverage",
     "mae": "Mean absolute error",
     "corr": "Correlation",
+    "ccc": "Concordance correlation",
     "r2": "R²",
     "acc2": "Accuracy of the sign",
     "f1": "F1 of the sign",
@@ -60,8 +63,10 @@ def draw_figure(chart: Chart) -> Figure:
     return figure
 
 
-def _name_of(metric: str) -> str:
-    return METRIC_NAMES.get(metric, metric)
+def metric_title(metric: str) -> str:
+    """Return a metric's plain name. One of several scores has its own after a dot, as in `mae.valence`."""
+    name, dot, score = metric.partition(".")
+    return f"{METRIC_NAMES[name]}, {score}" if dot and name in METRIC_NAMES else METRIC_NAMES.get(metric, metric)
 
 
 def _learning_curves(contents: Contents) -> dict[str, Chart]:
@@ -81,7 +86,7 @@ def _learning_curves(contents: Contents) -> dict[str, Chart]:
 
     def draw_metric(axes: Axes) -> None:
         draw_line(axes, curves[f"eval_{metric}"], ORANGE, "Validation")
-        finish(axes, _name_of(metric))
+        finish(axes, metric_title(metric))
 
     charts = {}
     if curves["loss"] or curves["eval_loss"]:
@@ -101,5 +106,5 @@ def _contributions(contents: Contents) -> Chart:
     return Chart(
         "What each modality contributes",
         f"The same model on rows that it was not trained on, with modalities hidden. {better} is better.",
-        partial(draw_bars, names=names, values=values, label=_name_of(metric), colors=colors),
+        partial(draw_bars, names=names, values=values, label=metric_title(metric), colors=colors),
     )

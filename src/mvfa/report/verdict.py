@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 from mvfa.evaluation.metrics import is_better_lower
 from mvfa.prediction.intervals import CONFIDENCE
-from mvfa.report.figures import METRIC_NAMES
+from mvfa.report.figures import metric_title
 
 # A baseline has no confidence, so these metrics stand beside the best that is possible.
 _BEST_AT_ZERO = ("ece", "nll", "brier", "aurc", "interval_width")
+_BEST_AT_ONE = ("corr", "ccc")
 _BASELINE_METRICS = ("majority_accuracy", "baseline_mae")
 
 
@@ -31,7 +32,7 @@ def verdict(contents: Mapping[str, Any]) -> str:
     behind = {name: value for name, value in baselines.items() if name not in ahead}
     clauses = [f"beats {_listed(ahead, 'and')}"] if ahead else []
     clauses += [f"does not beat {_listed(behind, 'or')}"] if behind else []
-    sentence = f"{METRIC_NAMES.get(metric, metric)} is {score:.3f}: the model {', but '.join(clauses)}."
+    sentence = f"{metric_title(metric)} is {score:.3f}: the model {', but '.join(clauses)}."
     if not contents.get("interval"):
         return sentence
     low, high = contents["interval"]
@@ -41,14 +42,17 @@ def verdict(contents: Mapping[str, Any]) -> str:
 
 def tiles(contents: Mapping[str, Any]) -> list[Tile]:
     """Return a tile for each metric. A baseline's own metric has one only in a report that lists no baselines."""
-    targets = {name: {"Best possible": 0.0} for name in _BEST_AT_ZERO} | {"corr": {"Best possible": 1.0}}
+    targets = {name: {"Best possible": 0.0} for name in _BEST_AT_ZERO} | {
+        name: {"Best possible": 1.0} for name in _BEST_AT_ONE
+    }
     if contents.get("coverage"):
         targets["interval_coverage"] = {"Target": contents["coverage"]}
     shown = []
     for metric, value in contents.get("metrics", {}).items():
-        if metric not in _BASELINE_METRICS or not contents.get("baselines"):
+        kind = metric.partition(".")[0]
+        if kind not in _BASELINE_METRICS or not contents.get("baselines"):
             beside = {name.capitalize(): each for name, each in _baseline_scores(contents, metric).items()}
-            shown.append(Tile(METRIC_NAMES.get(metric, metric), value, beside or targets.get(metric, {})))
+            shown.append(Tile(metric_title(metric), value, beside or targets.get(kind, {})))
     return shown
 
 

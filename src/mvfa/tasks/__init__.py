@@ -10,6 +10,7 @@ from mvfa.utterance import Utterance
 
 __all__ = [
     "TASKS",
+    "TASK_SETTINGS",
     "Classes",
     "Estimates",
     "Scores",
@@ -22,6 +23,8 @@ __all__ = [
 ]
 
 TASKS: dict[str, type[Task]] = {}
+# These config fields say what is predicted.
+TASK_SETTINGS = ("task", "labels", "score_range")
 
 
 def register_task(task: type[Task]) -> type[Task]:
@@ -53,19 +56,12 @@ def named_task(task: str | None, **given: Any) -> type[Task] | None:
     raise ValueError(f"{', and '.join(uses)}. Give one of them.")
 
 
-def infer_task(
-    rows: Sequence[Utterance],
-    task: str | None = None,
-    labels: Sequence[str] | None = None,
-    score_range: Sequence[float] | None = None,
-) -> Task:
-    """Complete what the user stated about the task from the labels of the training rows.
+def infer_task(rows: Sequence[Utterance], **stated: Any) -> Task:
+    """Complete what was stated about the task from the labels of the training rows.
 
     Args:
         rows: The training rows. Those without a label are passed over.
-        task: The task's name, if it was given.
-        labels: The classes, if they were given.
-        score_range: The lowest and the highest score, if they were given.
+        stated: Config fields, of which only the `TASK_SETTINGS` are read.
 
     Example:
         >>> infer_task([Utterance("1", label="joy"), Utterance("2", label="anger")]).labels
@@ -75,6 +71,7 @@ def infer_task(
     if not labelled:
         source = rows[0].origin.rpartition(",")[0] if rows else ""
         raise ValueError(f"{source or 'The training data'}: no training row has a value in the column 'label'.")
-    given = {"labels": labels, "score_range": score_range}
-    kind = named_task(task, **given) or next(each for each in reversed(TASKS.values()) if each.recognises(labelled))
+    given = {name: stated.get(name) for name in ("labels", "score_range")}
+    kind = named_task(stated.get("task"), **given)
+    kind = kind or next(each for each in reversed(TASKS.values()) if each.recognises(labelled))
     return kind.from_rows(labelled, **{name: given[name] for name in kind.defined_by})

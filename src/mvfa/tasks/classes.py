@@ -1,4 +1,4 @@
-"""The task of choosing one class for each row."""
+"""The task of choosing one class for each row, which is learned from one label or from raters' votes."""
 
 import math
 import warnings
@@ -21,35 +21,25 @@ from mvfa.evaluation import charts
 from mvfa.evaluation.charts import Chart, Listing
 from mvfa.evaluation.metrics import class_metrics, never_predicted
 from mvfa.evaluation.reliability import aurc, confidence_metrics, reliability_bins, risk_coverage
-from mvfa.tasks.task import Estimates, Task, ValidationRows, as_number, label_cell, review_threshold
+from mvfa.tasks.class_names import NamedClasses, as_word, distinct_classes, names_in
+from mvfa.tasks.tables import family
+from mvfa.tasks.task import Estimates, LinearModel, Task, ValidationRows, review_threshold
+from mvfa.tasks.temperature import fit_temperatures, tempered
+from mvfa.tasks.votes import check_votes, vote_shares
 from mvfa.utterance import Utterance
 
-MAX_CLASSES = 1000
 MAX_DRAWN_CLASSES = 20
-TEMPERATURE_RANGE = (0.05, 20.0)
 CONFLICT_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 INVERSE_PENALTIES = (1e-3, 1e-2, 1e-1, 1.0)
 
-
-def _spelling(label: object) -> str:
-    return f"{label:g}" if isinstance(label, float) else str(label).strip()
-
-
-def _identity(label: object) -> str | float:
-    """Return what the spellings of one class have in common: `Joy` is `joy`, and `1.0` is `1`."""
-    number = as_number(label)
-    return _spelling(label).casefold() if number is None else number
+# The index of a row's class, or each class's share of its votes.
+Target = int | tuple[float, ...]
 
 
 def _as_answers(codes: Sequence[int]) -> tuple[str, ...]:
     """Write codes at one width, so that none is the start of another."""
     width = len(str(max(codes)))
     return tuple(f"{code:0{width}d}" for code in codes)
-
-
-def _as_word(label: str) -> str:
-    """Write a label as it would continue a sentence."""
-    return f" {label.lower()}"
 
 
 class ClassHead(nn.Module):
@@ -65,8 +55,8 @@ class ClassHead(nn.Module):
 
 
 @dataclass(frozen=True)
-class Classes(Task):
-    """A set of classes. A target is an index into `labels`.
+class Classes(NamedClasses):
+    """A set of classes, of which each row has one.
 
     Its estimates are `logits`, (rows, classes). A model may add its own `conflict`, (rows,), which then takes part in
     the review score, and under a modality's name that modality's probabilities, (rows, classes).
@@ -78,7 +68,6 @@ class Classes(Task):
         greedy: Whether the LLM's own greedy answer is the prediction.
     """
 
-    labels: tuple[str, ...]
     answers: tuple[str, ...] = ()
     counts: tuple[int, ...] = ()
     balance: float = 0.0
@@ -87,11 +76,10 @@ class Classes(Task):
     name = "classes"
     subject = "emotion recognition"
     noun = "Emotion"
-    defined_by = ("labels",)
     other_settings = ("class_balance",)
     main_metric = "weighted_f1"
     shown_metrics = (
-        *("weighted_f1", "accuracy", "unweighted_accuracy", "macro_f1", "majority_accuracy"),
+        *("weighted_f1", "accuracy", "unweighted_accuracy", "macro_f1", "rater_accuracy", "majority_accuracy"),
         *("ece", "nll", "brier", "aurc"),
     )
     calibration_metrics = ("ece", "nll", "brier", "aurc", "errors_caught_at_20")
@@ -108,10 +96,7 @@ class Classes(Task):
     }
 
     def __post_init__(self) -> None:
-        if not 2 <= len(self.labels) <= MAX_CLASSES:
-            raise ValueError(f"A task needs 2 to {MAX_CLASSES} classes, but the labels give {len(self.labels)}.")
-        if len(self._indices) < len(self.labels):
-            raise ValueError(f"The labels {list(self.labels)} name one class twice.")
+        super().__post_init__()
         if not self.answers:
             object.__setattr__(self, "answers", _as_answers(range(len(self.labels))))
         if len(self.answers) != len(self.labels):
@@ -123,15 +108,14 @@ class Classes(Task):
 
     @classmethod
     def recognises(cls, rows: Sequence[Utterance]) -> bool:
+        check_votes(rows)
         return True
 
     @classmethod
     def from_rows(cls, rows: Sequence[Utterance], **given: Any) -> Self:
         if given["labels"]:
             return cls(tuple(given["labels"]))
-        spellings = {_identity(row.label): _spelling(row.label) for row in reversed(rows)}
-        numbers_first = sorted(spellings, key=lambda identity: (isinstance(identity, str), identity))
-        return cls(tuple(spellings[identity] for identity in numbers_first))
+        return cls(distinct_classes([name for row in rows for name in names_in(row.label)]))
 
     @classmethod
     def from_config(cls, config: Any) -> Self:
@@ -143,9 +127,6 @@ class Classes(Task):
             greedy=getattr(config, "decoding", None) == "greedy",
         )
 
-    def settings(self) -> dict[str, Any]:
-        return {"task": self.name, "labels": list(self.labels)}
-
     def describe(self) -> dict[str, str]:
         lines = {"Labels": ", ".join(self.labels)}
         if self.balance:
@@ -155,8 +136,9 @@ class Classes(Task):
         return lines
 
     def count(self, rows: Sequence[Utterance]) -> dict[str, Any]:
-        counts = Counter(self.target(row) for row in rows if row.label is not None)
-        return {"label_counts": [counts[index] for index in range(len(self.labels))]}
+        targets = self.collate_targets([self.target(row) for row in rows if row.label is not None])
+        counts = targets.sum(0).ceil() if targets.ndim == 2 else targets.bincount(minlength=len(self.labels))
+        return {"label_counts": counts.long().tolist()}
 
     def inherit(self, source: Task) -> dict[str, Any]:
         """Every class that `source` knew keeps its answer. New classes take their words, or codes that are new."""
@@ -164,7 +146,7 @@ class Classes(Task):
         if not shared:
             return {}
         if not all(answer.isdecimal() for answer in source.answers):
-            words = enumerate(map(_as_word, self.labels))
+            words = enumerate(map(as_word, self.labels))
             return {"answers": [source.answers[shared[index]] if index in shared else word for index, word in words]}
         old_codes = [int(answer) for answer in source.answers]
         kept = {index: old_codes[old_index] for index, old_index in shared.items()}
@@ -175,54 +157,38 @@ class Classes(Task):
         codes = [kept[index] if index in kept else next(free) for index in range(len(self.labels))]
         return {"answers": list(_as_answers(codes))}
 
-    def shared_outputs(self, source: Task) -> dict[int, int]:
-        if not isinstance(source, Classes):
-            return {}
-        old_indices = map(source.index, self.labels)
-        return {index: old_index for index, old_index in enumerate(old_indices) if old_index is not None}
+    def target(self, row: Utterance) -> Target:
+        if not isinstance(row.label, Mapping):
+            return self.known_index(row.label, row)
+        shares = [0.0] * len(self.labels)
+        for name, share in vote_shares(row).items():
+            shares[self.known_index(name, row)] += share
+        return tuple(shares)
 
-    @cached_property
-    def _indices(self) -> dict[str | float, int]:
-        return {_identity(label): index for index, label in enumerate(self.labels)}
+    def label_cells(self, target: Target) -> dict[str, Any]:
+        """Votes are shown as their shares, and under `label` as the class that has the most."""
+        if not isinstance(target, tuple):
+            return {"label": self.labels[target]}
+        majority = self.labels[target.index(max(target))]
+        return {"label": majority} | dict(zip(self._share_columns, target, strict=True))
 
-    def index(self, label: object) -> int | None:
-        """Return the position of the class that a label spells, or `None` if there is none."""
-        return self._indices.get(_identity(label))
-
-    def target(self, row: Utterance) -> int:
-        index = self.index(row.label)
-        if index is None:
-            raise ValueError(
-                f"{label_cell(row)}: unknown label {row.label!r}. The classes are {', '.join(self.labels[:30])}; "
-                "correct the cell, or list every class in --labels when training."
-            )
-        return index
-
-    def label_of(self, target: int) -> str:
-        return self.labels[target]
-
-    def collate_targets(self, targets: Sequence[int]) -> Tensor:
-        return torch.tensor(targets, dtype=torch.long)
-
-    def answer_words(self, language: str) -> tuple[str, ...]:
-        return tuple(map(_as_word, self.labels))
-
-    def list_answers(self, language: str) -> str:
-        listed = []
-        for answer, label in zip(self.answers, self.labels, strict=True):
-            # A numeric code is always explained, also where the class is named by the same number.
-            is_own_word = answer.strip() == label.lower() and not answer.isdecimal()
-            listed.append(answer.strip() if is_own_word else f"{answer.strip()} {label}")
-        return ", ".join(listed)
+    def collate_targets(self, targets: Sequence[Target]) -> Tensor:
+        """Return class indices, (rows,), or if any row has votes, shares, (rows, classes)."""
+        if not any(isinstance(target, tuple) for target in targets):
+            return torch.tensor(targets, dtype=torch.long)
+        certain = torch.eye(len(self.labels)).tolist()
+        return torch.tensor([target if isinstance(target, tuple) else certain[target] for target in targets])
 
     def answer_indices(self, labels: Tensor, training: bool) -> Tensor:
-        return labels
+        """Training draws one rater's vote, which on average gives the loss of all the votes."""
+        if labels.ndim == 1:
+            return labels
+        return labels.multinomial(1)[:, 0] if training else labels.argmax(1)
 
     def answer_weights(self, labels: Tensor) -> Tensor:
+        if labels.ndim == 2:
+            return labels
         return (labels[:, None] == torch.arange(len(self.labels), device=labels.device)).float()
-
-    def answer_values(self) -> list[str]:
-        return list(self.labels)
 
     def read_answers(self, logits: Tensor, greedy: Tensor) -> Estimates:
         return {"logits": logits, "predictions": greedy} if self.greedy else {"logits": logits}
@@ -232,7 +198,7 @@ class Classes(Task):
 
     def conclude(self, estimates: Estimates, present: Mapping[str, Tensor], calibration: dict[str, Any]) -> Estimates:
         temperature, factors = calibration.get("temperature", 1.0), calibration.get("missing_factors", {})
-        log_probs = _tempered(estimates["logits"].float(), present, temperature, factors)
+        log_probs = tempered(estimates["logits"].float(), present, temperature, factors)
         chosen = estimates["predictions"] if self.greedy else self._choose(log_probs)
 
         entropy = torch.special.entr(log_probs.exp()).sum(-1) / math.log(len(self.labels))
@@ -251,14 +217,16 @@ class Classes(Task):
 
     def fit_calibration(self, rows: ValidationRows, hiding: Callable[[], list[ValidationRows]]) -> dict[str, Any]:
         """Fit a temperature together with a factor for each missing modality, and then the review score."""
-        calibration = _fit_temperatures([rows, *hiding()])
+        parts = [part._replace(targets=self.answer_weights(part.targets)) for part in [rows, *hiding()]]
+        calibration = fit_temperatures(parts)
 
         def concluded(share: float) -> Estimates:
             return self.conclude(rows.outputs, rows.present, calibration | {"conflict_share": share})
 
         def area_under_risk(share: float) -> float:
             outputs = concluded(share)
-            return aurc(correct=outputs["predictions"] == rows.targets, review_scores=outputs["review_score"])
+            correct = parts[0].targets.gather(1, outputs["predictions"][:, None])[:, 0]
+            return aurc(correct=correct, review_scores=outputs["review_score"])
 
         share = min(CONFLICT_SHARES, key=area_under_risk)
         threshold = review_threshold(concluded(share)["review_score"])
@@ -282,33 +250,57 @@ class Classes(Task):
                     np.isnan(values[:, 0]), np.array(None), names[values.argmax(1)]
                 )
                 columns[f"{name}_confidence"] = values.max(1)
-        return columns | dict(zip(self._probability_columns, probabilities.T, strict=True))
+        return columns | dict(zip(self.probability_columns, probabilities.T, strict=True))
 
     @cached_property
-    def _probability_columns(self) -> list[str]:
-        return [f"p_{label}" for label in self.labels]
+    def _share_columns(self) -> list[str]:
+        return [f"label.{label}" for label in self.labels]
 
     def is_number_column(self, name: str) -> bool:
-        return super().is_number_column(name) or name in self._probability_columns
+        return super().is_number_column(name) or name in self._share_columns
+
+    def _codes(self, table: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
+        """Return each row's true and predicted class, or -1 for none. In a tie of votes, each leading class is true."""
+        true, answered = (pd.Index(self.labels).get_indexer(table[name]) for name in ("label", "prediction"))
+        if self._share_columns[0] in table:
+            shares = self._shares(table)
+            leads = (answered >= 0) & (shares[np.arange(len(table)), answered] == shares.max(1))
+            true = np.where(leads, answered, true)
+        return true, answered
+
+    def _shares(self, table: pd.DataFrame) -> np.ndarray:
+        """Return each row's share of the votes for each class, (rows, classes). A plain label has them all."""
+        certain = (table["label"].to_numpy(object)[:, None] == np.array(self.labels, object)).astype(float)
+        shares = table.reindex(columns=self._share_columns).to_numpy(float)
+        return np.where(np.isnan(shares), certain, shares)
 
     def metrics(self, table: pd.DataFrame) -> dict[str, float]:
-        """A row without a prediction counts as wrong."""
-        predictions = [each if isinstance(each, str) else None for each in table["prediction"]]
-        metrics = class_metrics(predictions=predictions, references=table["label"].tolist(), labels=self.labels)
-        predicted = table[table["prediction"].notna()]
-        if len(predicted) and "confidence" in table:
-            classes = pd.Index(self.labels)
+        """A row without a prediction counts as wrong. With votes, confidence is scored against every rater."""
+        names, (true, answered) = np.array([*self.labels, None], object), self._codes(table)
+        metrics = class_metrics(predictions=list(names[answered]), references=list(names[true]), labels=self.labels)
+        shares, is_predicted = self._shares(table), answered >= 0
+        if len(table) and self._share_columns[0] in table:
+            metrics["rater_accuracy"] = float((shares[np.arange(len(table)), answered] * is_predicted).mean())
+        if is_predicted.any() and "confidence" in table:
+            predicted = table[is_predicted]
             metrics |= confidence_metrics(
-                probabilities=predicted[self._probability_columns].to_numpy(),
-                references=classes.get_indexer(predicted["label"]),
+                probabilities=predicted[self.probability_columns].to_numpy(),
+                references=shares[is_predicted],
                 review_scores=predicted["review_score"].to_numpy(),
-                predictions=classes.get_indexer(predicted["prediction"]),
+                predictions=answered[is_predicted],
             )
         return metrics
 
     def main_score(self, table: pd.DataFrame) -> float:
-        true, answered = (pd.Index(self.labels).get_indexer(table[name]) for name in ("label", "prediction"))
-        return float(f1_score(true, answered, average="weighted", zero_division=0))
+        return float(f1_score(*self._codes(table), average="weighted", zero_division=0))
+
+    def imagined_rows(self, table: pd.DataFrame) -> list[pd.DataFrame]:
+        """A few rows that are all right would give the interval 1 to 1.
+
+        So each resample also gets rows that are right and rows that are wrong, as in Agresti and Coull's interval.
+        """
+        next_class = dict(zip(self.labels, [*self.labels[1:], self.labels[0]], strict=True))
+        return [table.assign(prediction=each) for each in (table["label"], table["label"].map(next_class))]
 
     def metric_names(self) -> list[str]:
         return [*self.shown_metrics, *(f"f1_{label}" for label in self.labels)]
@@ -325,17 +317,20 @@ class Classes(Task):
         return [f"Never predicted: {', '.join(never)}."] if never else []
 
     def constant_baseline(self, table: pd.DataFrame) -> dict[str, dict[str, float]]:
-        labels = table[["label"]]
+        labels = table[family(table, "label")]
         return {
             "always answering the commonest class": self.metrics(labels.assign(prediction=labels["label"].mode()[0]))
         }
 
-    def linear_baseline(self, features: Any, targets: Sequence[int]) -> Iterator[Callable[[Any], Sequence[Any]]]:
-        """Logistic regression."""
+    def linear_baseline(self, features: Any, targets: Sequence[Target]) -> Iterator[LinearModel]:
+        """Logistic regression, on the majority where there are votes."""
         from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import LogisticRegression
 
-        labels = [self.labels[target] for target in targets]
+        def predict(regression: Any, features: Any) -> dict[str, np.ndarray]:
+            return {"prediction": regression.predict(features)}
+
+        labels = [self.label_cells(target)["label"] for target in targets]
         if len(set(labels)) < 2:
             return
         # Unlike the default solver, this one works on float32 features without copying them.
@@ -343,17 +338,17 @@ class Classes(Task):
         for inverse_penalty in INVERSE_PENALTIES:
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 regression.set_params(C=inverse_penalty).fit(features, labels)
-            yield deepcopy(regression).predict
+            yield partial(predict, deepcopy(regression))
 
     def report_contents(self, table: pd.DataFrame) -> dict[str, Any]:
         metrics = self.metrics(table)
-        true, answered = (pd.Index(self.labels).get_indexer(table[name]) for name in ("label", "prediction"))
-        predicted = table[table["prediction"].notna()]
-        correct = (predicted["prediction"] == predicted["label"]).to_numpy(bool)
+        true, answered = self._codes(table)
+        is_predicted = answered >= 0
+        predicted, correct = table[is_predicted], self._shares(table)[is_predicted, answered[is_predicted]]
         bins = reliability_bins(confidences=predicted["confidence"], correct=correct)
-        mistakes = predicted[~correct].nlargest(charts.MAX_MISTAKES, "confidence")
+        mistakes = table[is_predicted & (true != answered)].nlargest(charts.MAX_MISTAKES, "confidence")
         return {
-            "metrics": {name: metrics[name] for name in self.shown_metrics},
+            "metrics": {name: metrics[name] for name in self.shown_metrics if name in metrics},
             "classes": self._scores_by_class(true, answered, metrics),
             "confusion": self._confusion(true, answered),
             "reliability": np.column_stack([bins.confidence, bins.accuracy, bins.rows]).tolist(),
@@ -413,38 +408,3 @@ class Classes(Task):
             ),
             "mistakes": charts.mistakes_listing(contents["mistakes"], "Confidence"),
         }
-
-
-def _tempered(logits: Tensor, present: Mapping[str, Tensor], temperature: Any, factors: Mapping[str, Any]) -> Tensor:
-    """Return log-probabilities at a temperature, which each modality that a row lacks multiplies by its factor."""
-    logits = logits / temperature
-    for name, factor in factors.items():
-        logits = logits.where(present[name][:, None], logits / factor)
-    return logits.log_softmax(-1)
-
-
-def _fit_temperatures(parts: Sequence[ValidationRows]) -> dict[str, Any]:
-    """Find the `temperature` and `missing_factors` under which `_tempered` has the least log loss on all the rows."""
-    from scipy.optimize import minimize
-
-    logits = torch.cat([part.outputs["logits"] for part in parts]).double()
-    present = {name: torch.cat([part.present[name] for part in parts]) for name in parts[0].present}
-    lacking = [name for name, has_it in present.items() if not has_it.all()]
-    # One imagined row of unknown class keeps the temperature finite when every validation row is right.
-    rows, classes = len(parts[0].targets), logits.shape[1]
-    truth = (F.one_hot(torch.cat([part.targets for part in parts]), classes) * rows + 1 / classes) / (rows + 1)
-
-    @torch.enable_grad()
-    def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
-        logarithms = torch.tensor(values, requires_grad=True)
-        temperature, *factors = logarithms.exp()
-        log_probs = _tempered(logits, present, temperature, dict(zip(lacking, factors, strict=True)))
-        # The second term keeps a factor near 1 when only a few rows lack its modality.
-        loss = (-(truth * log_probs).sum() + logarithms[1:].square().sum()) / len(logits)
-        return loss.item(), torch.autograd.grad(loss, logarithms)[0].numpy()
-
-    bounds = [np.log(TEMPERATURE_RANGE)] * (1 + len(lacking))
-    temperature, *factors = np.exp(
-        minimize(loss_and_gradient, np.zeros(len(bounds)), jac=True, bounds=bounds).x
-    ).tolist()
-    return {"temperature": temperature, "missing_factors": dict(zip(lacking, factors, strict=True))}

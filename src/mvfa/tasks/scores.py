@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from mvfa.evaluation import charts
 from mvfa.evaluation.charts import Chart, Listing
 from mvfa.evaluation.metrics import benchmark_for, score_metrics
-from mvfa.tasks.task import Estimates, Task, ValidationRows, as_number, label_cell, review_threshold
+from mvfa.tasks.task import Estimates, LinearModel, Task, ValidationRows, as_number, label_cell, review_threshold
 from mvfa.utterance import Utterance
 
 COVERAGE = 0.9
@@ -168,8 +168,8 @@ class Scores(Task):
             )
         return score
 
-    def label_of(self, target: float) -> float:
-        return target
+    def label_cells(self, target: float) -> dict[str, Any]:
+        return {"label": target}
 
     def collate_targets(self, targets: Sequence[float]) -> Tensor:
         return torch.tensor(targets, dtype=torch.float)
@@ -190,6 +190,12 @@ class Scores(Task):
         """A score is shared between its two nearest answers, so that their mean is the score."""
         position = (labels - self.low) / (self.high - self.low) * (len(self.answers) - 1)
         return (1 - (position[:, None] - torch.arange(len(self.answers), device=labels.device)).abs()).clamp(min=0)
+
+    def answer_directions(self, labels: Tensor) -> Tensor:
+        """A probe predicts the one number, which tilts the answers towards one end."""
+        weights = self.answer_weights(labels)
+        steps = torch.linspace(-1, 1, len(self.answers)).to(weights)
+        return torch.outer(weights @ steps, steps)
 
     def answer_values(self) -> list[float]:
         return np.linspace(self.low, self.high, len(self.answers)).round(10).tolist()
@@ -258,8 +264,8 @@ class Scores(Task):
         return [{"label": "sentiment", "score": row["prediction"], **interval}]
 
     @property
-    def scale(self) -> tuple[float, float]:
-        return self.low, self.high
+    def scales(self) -> dict[str, tuple[float, float]]:
+        return {"sentiment": (self.low, self.high)}
 
     def caption(self, prediction: float) -> str:
         return f"{prediction:+.1f}"
@@ -268,12 +274,12 @@ class Scores(Task):
         labels = table.loc[table["prediction"].notna(), ["label"]].astype(float)
         return {"always answering the median": self.metrics(labels.assign(prediction=labels["label"].median()))}
 
-    def linear_baseline(self, features: Any, targets: Sequence[float]) -> Iterator[Callable[[Any], Sequence[Any]]]:
+    def linear_baseline(self, features: Any, targets: Sequence[float]) -> Iterator[LinearModel]:
         """Ridge regression."""
         from sklearn.linear_model import Ridge
 
-        def predict(regression: Any, features: Any) -> Any:
-            return regression.predict(features).astype(float).clip(self.low, self.high)
+        def predict(regression: Any, features: Any) -> dict[str, np.ndarray]:
+            return {"prediction": regression.predict(features).astype(float).clip(self.low, self.high)}
 
         for penalty in PENALTIES:
             yield partial(predict, Ridge(penalty, solver="lsqr").fit(features, targets))

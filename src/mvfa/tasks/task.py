@@ -16,6 +16,8 @@ from mvfa.utterance import Utterance
 
 # A model's values for a batch, by name, each with one entry for each row. Which names there are is up to the task.
 Estimates = dict[str, Tensor]
+# A fitted baseline, which maps features, (rows, width), to the columns of a prediction table.
+LinearModel = Callable[[Any], dict[str, np.ndarray]]
 
 
 class ValidationRows(NamedTuple):
@@ -51,7 +53,10 @@ class Task(ABC):
         shown_metrics: The metrics for a card or a study's table, the main one first. Some may not be defined.
         calibration_metrics: Those that fitting the calibration improves, and so flatters on the validation rows.
         robustness_metrics: The few that are shown for each missing or noisy modality.
-        number_columns: The columns of numbers that it may add to a prediction table.
+        number_columns: The columns of numbers that it may add to a prediction table, each with its family.
+        one_answer: Whether a row's label is one of the `answers`. If not, the LLM gives each answer one token, so that
+            a single pass scores them all, and `answer_indices` is not needed.
+        reads_several_labels: Whether a cell such as `joy;anger` is read as a list of labels.
         templates: The prompt for an LLM, by layout and language.
         answers: The texts with which an LLM may answer.
     """
@@ -66,6 +71,8 @@ class Task(ABC):
     calibration_metrics: ClassVar[tuple[str, ...]]
     robustness_metrics: ClassVar[tuple[str, ...]]
     number_columns: ClassVar[tuple[str, ...]]
+    one_answer: ClassVar[bool] = True
+    reads_several_labels: ClassVar[bool] = False
     templates: ClassVar[dict[tuple[str, str], str]]
     answers: tuple[str, ...]
 
@@ -88,7 +95,7 @@ class Task(ABC):
 
     @abstractmethod
     def settings(self) -> dict[str, Any]:
-        """Return the config fields that say what is predicted: `task`, and those of `defined_by`."""
+        """Return the config fields that say what is predicted: `task`, those of `defined_by`, any `task_details`."""
 
     @abstractmethod
     def describe(self) -> dict[str, str]:
@@ -113,8 +120,8 @@ class Task(ABC):
         """Return what a labelled row trains towards, or raise a `ValueError` that names its cell."""
 
     @abstractmethod
-    def label_of(self, target: Any) -> Any:
-        """Return a target as the `label` column of a prediction table shows it."""
+    def label_cells(self, target: Any) -> dict[str, Any]:
+        """Return a target as a prediction table shows it, under `label` or `label.<name>`."""
 
     @abstractmethod
     def collate_targets(self, targets: Sequence[Any]) -> Tensor:
@@ -130,13 +137,21 @@ class Task(ABC):
     def list_answers(self, language: str) -> str:
         """Return the words that stand for `{answers}` in a prompt."""
 
-    @abstractmethod
     def answer_indices(self, labels: Tensor, training: bool) -> Tensor:
         """Return the index of each row's right answer, (rows,)."""
+        return self.answer_weights(labels).argmax(1)
 
     @abstractmethod
     def answer_weights(self, labels: Tensor) -> Tensor:
         """Return each row's target as a distribution over the answers, (rows, answers)."""
+
+    def answer_loss(self, log_probs: Tensor, labels: Tensor) -> Tensor:
+        """Return each row's loss, (rows,), for the log-probabilities of one-token answers, (rows, answers)."""
+        return -(self.answer_weights(labels) * log_probs).sum(1)
+
+    def answer_directions(self, labels: Tensor) -> Tensor:
+        """Return how far each row's label should raise each answer, (rows, answers). A probe regresses on it."""
+        return self.answer_weights(labels)
 
     @abstractmethod
     def answer_values(self) -> list[Any]:
@@ -144,7 +159,11 @@ class Task(ABC):
 
     @abstractmethod
     def read_answers(self, logits: Tensor, greedy: Tensor) -> Estimates:
-        """Turn the answers' log-probabilities, (rows, answers), and the greedy answer, (rows,), into estimates."""
+        """Turn the answers' log-probabilities, (rows, answers), and the greedy answer, (rows,), into estimates.
+
+        A constant that is added to a row must change nothing, since only training normalises over the whole vocabulary.
+        A probe for few labels is fitted to the `logits` that this and an uncalibrated `conclude` pass on.
+        """
 
     # Learning through a head.
 
@@ -183,15 +202,19 @@ class Task(ABC):
 
     @abstractmethod
     def columns(self, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Turn what `conclude` returned into columns: `prediction` first, and `review_score` among the others."""
+        """Turn what `conclude` returned into columns: the family `prediction`, `review_score`, and any others."""
 
     @abstractmethod
     def metrics(self, table: pd.DataFrame) -> dict[str, float]:
         """Score the labelled rows of a prediction table. A metric that they do not define is left out."""
 
     def main_score(self, table: pd.DataFrame) -> float:
-        """Return the main metric alone. A bootstrap calls this thousands of times, so a task may offer a faster way."""
+        """Return the main metric from the predictions and labels alone. A bootstrap calls this thousands of times."""
         return self.metrics(table).get(self.main_metric, math.nan)
+
+    def imagined_rows(self, table: pd.DataFrame) -> list[pd.DataFrame]:
+        """Return changed copies of labelled rows, a few of which join each resample of a bootstrap."""
+        return []
 
     @abstractmethod
     def metric_names(self) -> list[str]:
@@ -203,12 +226,17 @@ class Task(ABC):
 
     @abstractmethod
     def caption(self, prediction: Any) -> str:
-        """Return a prediction as a few characters for a subtitle or a page."""
+        """Return what `prediction_of` gives as a few characters for a subtitle or a page."""
+
+    @property
+    def scales(self) -> dict[str, tuple[float, float]]:
+        """The range of each score in `entries`, by its label. It is empty if they are probabilities."""
+        return {}
 
     @property
     def scale(self) -> tuple[float, float] | None:
-        """The range of the scores in `entries`, or `None` if they are probabilities."""
-        return None
+        """The range of the first score."""
+        return next(iter(self.scales.values()), None)
 
     def remarks(self, table: pd.DataFrame) -> list[str]:
         """Return sentences on what looks wrong in a prediction table."""
@@ -218,8 +246,8 @@ class Task(ABC):
         """Return the metrics of giving a table's labelled rows one answer, under a few words that say which."""
         return {}
 
-    def linear_baseline(self, features: Any, targets: Sequence[Any]) -> Iterator[Callable[[Any], Sequence[Any]]]:
-        """Fit linear models, with ever less regularisation. Each maps features to `prediction` values."""
+    def linear_baseline(self, features: Any, targets: Sequence[Any]) -> Iterator[LinearModel]:
+        """Fit linear models, with ever less regularisation."""
         return iter(())
 
     @abstractmethod
@@ -229,6 +257,10 @@ class Task(ABC):
         The table also has a `text` column, and at least one row with a prediction.
         """
 
+    def report_outputs(self, table: pd.DataFrame, outputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        """Return further contents from what `conclude` gave for the same rows. A study's report has no such part."""
+        return {}
+
     @classmethod
     def report_parts(cls, contents: dict[str, Any]) -> dict[str, Chart | Listing]:
         """Return the report's figures and tables, by name, for stored contents."""
@@ -236,7 +268,7 @@ class Task(ABC):
 
     def is_number_column(self, name: str) -> bool:
         """Whether a prediction table has numbers under this name."""
-        return name in self.number_columns
+        return name.partition(".")[0] in self.number_columns
 
     def read_table(self, path: str | os.PathLike[str]) -> pd.DataFrame:
         """Read a prediction table that mvfa wrote as CSV, so that `metrics` gives the figures of its run."""

@@ -10,6 +10,7 @@ from scipy import stats
 
 from mvfa.prediction.intervals import CONFIDENCE, bootstrap_interval, independent_units
 from mvfa.tasks import Task
+from mvfa.tasks.tables import predictions_and_labels
 from mvfa.training.study_tables import Comparison
 from mvfa.utterance import Utterance
 
@@ -98,7 +99,7 @@ def _t_interval(differences: pd.Series) -> tuple[float, float]:
 def _bootstrap_interval(outcome: Outcome, first: Outcome) -> tuple[float, float]:
     """Return the percentile interval of one seed's difference, drawing the same test rows for both variants."""
     [seed] = outcome.tables
-    own, other = (each.pooled(seed)[["prediction", "label"]] for each in (outcome, first))
+    own, other = (predictions_and_labels(each.pooled(seed)) for each in (outcome, first))
 
     def difference(drawn: np.ndarray) -> float:
         return outcome.task.main_score(own.iloc[drawn]) - first.task.main_score(other.iloc[drawn])

@@ -28,11 +28,11 @@ def inherited_settings(source: AffectConfig, rows: Sequence[Utterance], given: M
     Returns:
         `backbone`, `backbone_revision` and config fields, for `from_data`.
     """
-    task = infer_task(rows, given.get("task"), given.get("labels"), given.get("score_range"))
+    task = infer_task(rows, **given)
     settings = source.inherited_settings(task, given)
     if source.lowercase:
         settings["lowercase"] = True  # The model has never seen a capital.
-    if getattr(source, "has_probe", False) and task.name == source.task:
+    if getattr(source, "has_probe", False) and type(task) is type(source.get_task()):
         settings["has_probe"] = True  # The probe holds all that the model learned from its few labels.
     of_the_task = task.inherit(_in_new_words(source, task.settings().get("labels")))
     if not of_the_task.keys() & given.keys() & set(task.defined_by):

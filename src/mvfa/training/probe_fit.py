@@ -4,14 +4,17 @@ Each regression is judged by its answers for folds that it has not seen. So an i
 tells who is speaking, gets no weight, and with little evidence the probe stays close to the model that it corrects.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from scipy.optimize import minimize
-from scipy.special import log_softmax
+from torch import Tensor
 
 from mvfa.data.splits import NO_FOLD
+from mvfa.tasks import Task
 
 # A regression's penalty is one of these, times the number of its features.
 PENALTIES = np.array([0.03, 0.1, 0.3, 1.0, 3.0, 10.0])
@@ -33,29 +36,26 @@ class Correction(NamedTuple):
 def fit_correction(
     log_probs: np.ndarray,
     features: Mapping[str, np.ndarray],
-    targets: np.ndarray,
+    labels: Tensor,
     folds: np.ndarray,
     is_new: Sequence[bool],
-    is_ordered: bool,
+    task: Task,
 ) -> Correction:
     """Fit a correction of a model's answers to labelled rows.
 
     Args:
         log_probs: (rows, answers), from the model that is to be corrected.
         features: The probe's inputs by name, each (rows, width) and standardised.
-        targets: (rows, answers), each row's label as a distribution over the answers.
+        labels: As `task.collate_targets` gives them.
         folds: (rows,), each row's fold, of two or more. A row with `NO_FOLD` only informs the regressions.
         is_new: For each answer, whether the model was never trained to give it.
-        is_ordered: Whether the answers are equal steps of a score. The features then predict that one number.
     """
-    regressed = targets
-    if is_ordered:
-        steps = np.linspace(-1, 1, targets.shape[1])
-        regressed = np.outer(targets @ steps, steps)
+    regressed = task.answer_directions(labels).double().numpy()
     regressions = {name: _ridge(values, regressed, folds) for name, values in features.items()}
     terms = np.stack([log_probs, *(held_out for _, held_out in regressions.values())])
     is_held = folds != NO_FOLD
-    (scale, *shares), bias = _weigh(terms[:, is_held], targets[is_held], np.where(is_new, NEW_BIAS_PRIOR, BIAS_PRIOR))
+    losses = partial(task.answer_loss, labels=labels[is_held])
+    (scale, *shares), bias = _weigh(terms[:, is_held], losses, np.where(is_new, NEW_BIAS_PRIOR, BIAS_PRIOR))
     weights = {}
     for (name, (coefficients, _)), share in zip(regressions.items(), shares, strict=True):
         weights[name] = share * coefficients
@@ -90,19 +90,23 @@ def _dual_coefficients(kernel: np.ndarray, targets: np.ndarray) -> np.ndarray:
     return eigenvectors @ (rotated / (eigenvalues + PENALTIES[:, None])[..., None])
 
 
-def _weigh(terms: np.ndarray, targets: np.ndarray, bias_priors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _weigh(
+    terms: np.ndarray, losses: Callable[[Tensor], Tensor], bias_priors: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Find the weights of `terms`, (terms, rows, answers), and a bias, whose sum as logits has the least log loss."""
     count, _, answers = terms.shape
     start = np.eye(count + answers)[0]
     priors = np.array([SCALE_PRIOR, *[SHARE_PRIOR] * (count - 1)])
 
+    @torch.enable_grad()
     def loss_and_gradient(values: np.ndarray) -> tuple[float, np.ndarray]:
         weights, bias = values[:count], values[count:]
-        log_probs = log_softmax(np.tensordot(weights, terms, 1) + bias, axis=1)
-        errors, moved = np.exp(log_probs) - targets, weights - start[:count]
+        logits = torch.tensor(np.tensordot(weights, terms, 1) + bias, dtype=torch.float64, requires_grad=True)
+        log_loss = losses(logits.log_softmax(-1)).sum()
+        errors, moved = torch.autograd.grad(log_loss, logits)[0].numpy(), weights - start[:count]
         # A bias's pull levels off, since a new answer or unfamiliar input may need a large one.
         size = np.hypot(1, bias)
-        loss = -(targets * log_probs).sum() + priors @ moved**2 / 2 + bias_priors @ size
+        loss = log_loss.item() + priors @ moved**2 / 2 + bias_priors @ size
         gradients = np.tensordot(terms, errors, 2) + priors * moved, errors.sum(0) + bias_priors * bias / size
         return loss, np.concatenate(gradients)
 

@@ -89,14 +89,13 @@ class ProbeTrainer(CrossValidatingTrainer):
 
     def _fit_probe(self) -> None:
         rows = [example for example in self.labelled if example.modalities]
-        features, folds, targets = self._features(rows), self.folds_of(rows), self._targets(rows)
+        features, folds, labels = self._features(rows), self.folds_of(rows), self._labels(rows)
         self._initial_weights, self.before = self._copy_weights(), self.predict_rows(self.judged)
         log_probs = (self.before if rows == self.judged else self.predict_rows(rows)).arrays["logits"]
 
         def fit(used: np.ndarray) -> Correction:
             own = {name: values[used] for name, values in features.items()}
-            is_ordered = self.model.task.scale is not None
-            return fit_correction(log_probs[used], own, targets[used], folds[used], self._is_new, is_ordered)
+            return fit_correction(log_probs[used], own, labels[used], folds[used], self._is_new, self.model.task)
 
         for fold in range(self._folds.count):
             with self._weights_in_use(self._initial_weights):
@@ -124,12 +123,13 @@ class ProbeTrainer(CrossValidatingTrainer):
             features[name] = standardizer(values).cpu().double().numpy()
         return features
 
-    def _targets(self, examples: Sequence[Example]) -> np.ndarray:
-        task = self.model.task
-        return task.answer_weights(task.collate_targets([each.target for each in examples])).double().numpy()
+    def _labels(self, examples: Sequence[Example]) -> torch.Tensor:
+        labels = self.model.task.collate_targets([each.target for each in examples])
+        return labels.double() if labels.is_floating_point() else labels
 
     def _log_losses(self, predictions: Predictions) -> np.ndarray:
-        return -(self._targets(predictions.examples) * predictions.arrays["logits"]).sum(1)[predictions.valid]
+        log_probs = torch.from_numpy(predictions.arrays["logits"]).double()
+        return self.model.task.answer_loss(log_probs, self._labels(predictions.examples)).numpy()[predictions.valid]
 
     def _is_better(self, one: Predictions, other: Predictions) -> bool:
         """Whether the log loss is lower by two standard errors, or by one if the main metric is better too.

@@ -21,7 +21,7 @@ from mvfa.reading import check_coverage, modalities_of, read_data
 from mvfa.run_files.record import RunRecord
 from mvfa.run_files.split_record import SplitRecord
 from mvfa.sequences import evenly_spaced
-from mvfa.tasks import infer_task
+from mvfa.tasks import TASK_SETTINGS, infer_task
 from mvfa.training.few_labels import Plan, already_learned, choose_plan
 from mvfa.training.settings import Settings
 from mvfa.utterance import Utterance, fingerprint, source_fingerprint
@@ -138,7 +138,7 @@ class RunData:
         division = self.partitions[fold_index]
         features = _feature_settings(settings)
         features_key = repr((settings.modalities, features))
-        stated_task = {name: settings.config.get(name) for name in ("task", "labels", "score_range")}
+        stated_task = {name: settings.config.get(name) for name in TASK_SETTINGS}
         plan = choose_plan(settings, self.data.rows, self._is_study)
         key = repr((features_key, fold_index, stated_task, plan, settings.run.model, settings.run.min_coverage))
         if key in self._splits:

@@ -23,6 +23,7 @@ from mvfa.outputs import Outputs
 from mvfa.processes import Processes
 from mvfa.run_files.folder import PREDICTIONS_NAME, RESULTS_NAME, locked
 from mvfa.run_files.record import RunRecord
+from mvfa.tasks.tables import family, has_label
 from mvfa.training.comparison import Outcome, compare
 from mvfa.training.recipe_files import with_recipe
 from mvfa.training.resolution import resolve, training_arguments
@@ -260,7 +261,7 @@ class _Study:
         for run in self._runs(variant):
             # Test rows without a label only give context. A whole fold may have no others.
             table = task.read_table(run.folder / PREDICTIONS_NAME)
-            tables[run.seed].append(table.dropna(subset="label") if "label" in table else pd.DataFrame())
+            tables[run.seed].append(table[has_label(table)] if family(table, "label") else pd.DataFrame())
             results.append(json.loads((run.folder / RESULTS_NAME).read_bytes()))
             uncalibrated += read_config(str(run.folder), {})["calibration"] is None
         tested = [row for division in data.partitions for row in division.parts(data.data.rows)["test"]]

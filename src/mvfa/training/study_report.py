@@ -12,6 +12,7 @@ from mvfa.evaluation.charts import BLUE, ORANGE, Chart, Listing, name_rows, shor
 from mvfa.evaluation.metrics import is_better_lower
 from mvfa.report.figures import METRIC_NAMES, draw_figure
 from mvfa.report.rendering import to_svg
+from mvfa.tasks.tables import has_prediction, predictions_and_labels
 from mvfa.training.comparison import Outcome
 from mvfa.training.study_tables import Comparison, shown
 
@@ -61,7 +62,7 @@ def _spread_chart(comparison: Comparison) -> Chart:
 def _pooled_chart(variant: str, outcome: Outcome) -> Chart | None:
     """Return the first figure of the task's own report, such as the confusion matrix, over all folds and seeds."""
     table = pd.concat(map(outcome.pooled, outcome.tables), ignore_index=True).assign(text="")
-    invalid = int(table["prediction"].isna().sum())
+    invalid = int((~has_prediction(table)).sum())
     if invalid == len(table):
         return None
     contents = {"rows": len(table), "invalid_rows": invalid} | outcome.task.report_contents(table)
@@ -91,7 +92,7 @@ def _by_person(outcomes: Mapping[str, Outcome], metric: str) -> Listing | None:
     if len(counts) < 2:
         return None
     paired = {variant: outcome for variant, outcome in outcomes.items() if outcome.can_be_paired_with(first)}
-    pooled = [[outcome.pooled(seed)[["prediction", "label"]] for seed in outcome.tables] for outcome in paired.values()]
+    pooled = [[predictions_and_labels(outcome.pooled(seed)) for seed in outcome.tables] for outcome in paired.values()]
     rows = []
     for name, count in counts.head(MAX_PEOPLE).sort_index().items():
         scores = [

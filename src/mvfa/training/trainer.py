@@ -239,7 +239,7 @@ class MVFATrainer(Trainer):
             placed = send_to_device([output, labels], self.args.device)
             metrics["loss"] = self.compute_loss_func(*placed, num_items_in_batch=len(labels))
         if self.compute_metrics is not None:
-            values: Any = output.logits if self.model.task.scale is None else output.predictions
+            values: Any = output.predictions if self.model.task.scales else output.logits
             if self.preprocess_logits_for_metrics is not None:
                 values = self.preprocess_logits_for_metrics(values, labels)
             metrics |= self.compute_metrics(EvalPrediction(nested_numpify(values), labels.numpy()))

@@ -88,7 +88,7 @@ class SelfMMModel(BaselineModel):
 
     def build(self) -> None:
         config, widths, size = self.config, self.modality_widths(), self.config.hidden_size
-        self.outputs = 1 if self.task.scale else len(self.task.answers)
+        self.outputs = 1 if self.task.scales else len(self.task.answers)
         self.encoders = ModalityEncoders(widths, size, config.dropout, LSTMEncoder)
         self.fusion = nn.Sequential(nn.Dropout(config.dropout), nn.Linear(len(widths) * size, size), nn.ReLU())
         self.unimodal = ByStream({name: nn.Sequential(nn.Linear(size, size), nn.ReLU()) for name in widths})
@@ -106,9 +106,9 @@ class SelfMMModel(BaselineModel):
 
     def signed_labels(self, labels: Tensor) -> Tensor:
         """Return (rows, outputs) between ±LIMIT: a score itself, or each class against all the others."""
-        if self.task.scale is None:
+        if not self.task.scales:
             return LIMIT * (2 * self.task.answer_weights(labels) - 1)
-        low, high = self.task.scale
+        [(low, high)] = self.task.scales.values()
         return LIMIT * (2 * (labels[:, None] - low) / (high - low) - 1)
 
     def fuse(self, modalities: dict[str, Frames], supervision: Supervision | None) -> tuple[Tensor, Tensor | float]:

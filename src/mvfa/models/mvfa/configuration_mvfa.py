@@ -130,7 +130,7 @@ class MVFAConfig(AffectConfig):
         if self.mute_harmful_streams is None:
             self.mute_harmful_streams = self.enters_late
         self.muted_streams = [name for name in self.muted_streams if name in self.streams and self.mute_harmful_streams]
-        if self.enters_late and not has_answers and self._defines_task():
+        if self.has_one_token_answers and not has_answers and self._defines_task():
             self.answers = list(self.get_task().answer_words(self.prompt_language))
         if not self.views or not self.text_layers:
             raise ValueError("views and text_layers each need at least one value.")
@@ -141,7 +141,8 @@ class MVFAConfig(AffectConfig):
         """Fill in the settings of the prompt that were left open, so that a saved adapter depends on no default."""
         is_users_own = bool(self.template)
         if not self.template:
-            self.template = find_task(str(self.task)).templates[self.layout or "fast", self.prompt_language]
+            task = self.get_task() if self._defines_task() else find_task(str(self.task))
+            self.template = task.templates[self.layout or "fast", self.prompt_language]
         template = parse_template(self.template)
         if self.entry_depth is None:
             can_enter_late = template.text_first and not template.end
@@ -171,6 +172,11 @@ class MVFAConfig(AffectConfig):
         return bool(self.entry_depth)
 
     @property
+    def has_one_token_answers(self) -> bool:
+        """Whether each answer is one token, as late entry needs, and as a label of several answers does."""
+        return self.enters_late or (self._defines_task() and not self.get_task().one_answer)
+
+    @property
     def entry_layer(self) -> int:
         """The number of the backbone's layers that the pseudo-tokens skip."""
         return max(self._layers_within(self.entry_depth), 1) if self.entry_depth else 0
@@ -192,9 +198,9 @@ class MVFAConfig(AffectConfig):
 
     @classmethod
     def from_data(cls, *args: Any, **kwargs: Any) -> Self:
-        """As the parent's. With late entry it also reads the backbone's tokenizer, to make each answer one token."""
+        """As the parent's. To make each answer one token, it also reads the backbone's tokenizer."""
         config = super().from_data(*args, **kwargs)
-        if config.enters_late:
+        if config.has_one_token_answers:
             tokenizer = load_tokenizer(str(config.base_model_name_or_path), revision=config.base_model_revision)
             config.answers = one_token_answers(config.answers or (), tokenizer)
         return config
@@ -230,7 +236,7 @@ class MVFAConfig(AffectConfig):
 
     def inherited_settings(self, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
         settings = super().inherited_settings(task, given) | {"backbone_signature": self.backbone_signature}
-        if task.name != self.task or given.keys() & {"layout", "prompt_language"}:
+        if type(task) is not type(self.get_task()) or given.keys() & {"layout", "prompt_language"}:
             # Its wording belongs to the old task, layout and language.
             del settings["template"]
         if "template" in given:
@@ -243,7 +249,7 @@ class MVFAConfig(AffectConfig):
         conditions = [
             (self.head == "linear", "with a linear head", ("lora_rank", "lora_alpha", "lora_target_modules")),
             (self.head == "linear", "with a linear head", ("token_gain",)),
-            (self.enters_late, "with late entry", ("score_jitter",)),
+            (self.has_one_token_answers, "with answers of one token, as in late entry", ("score_jitter",)),
             (not self.uses_text, "without text", ("text_dropout",)),
             (not self.lora_rank, "without lora_rank", ("lora_alpha", "lora_target_modules")),
             (self.layout == "paper", "in the paper layout", ("text_layers",)),

@@ -274,9 +274,8 @@ class MVFAModel(AffectModel):
         return self._conclude(loss, self.task.read_answers(log_probs, greedy), present, fused.flatten(1))
 
     def _loss(self, log_probs: Tensor, labels: Tensor) -> Tensor:
-        """With late entry a score has few answers, so its target is shared between the two that are nearest."""
-        if self.config.enters_late:
-            return -(self.task.answer_weights(labels) * log_probs).sum(1).mean()
+        if self.config.enters_late or not self.task.one_answer:
+            return self.task.answer_loss(log_probs, labels).mean()
         return F.nll_loss(log_probs, self.task.answer_indices(labels, self.training))
 
     @torch.no_grad()
@@ -303,6 +302,8 @@ class MVFAModel(AffectModel):
         """
         if self.config.head != "llm" or self.probe is not None:
             raise ValueError("This model answers with a linear head or a probe, so it cannot generate.")
+        if not self.task.one_answer:
+            raise ValueError("This model's prediction is read from several answers at once, so it cannot generate.")
         rows = zip(prompts, self.get_pseudo_tokens(prompts, streams, stream_masks), strict=True)
         generated = [self.engine.generate(prompt, tokens, answers, **kwargs) for prompt, tokens in rows]
         return pad_sequence(generated, batch_first=True, padding_value=-100)

@@ -41,7 +41,7 @@ class MVFAProcessor(AffectProcessor):
         # A misspelt fusion is reported here, before any weights are loaded.
         find_fusion(config.fusion)
         config = copy(config)
-        if config.enters_late:
+        if config.has_one_token_answers:
             # A config from `from_data` has such answers already. One made by hand may not have met a tokenizer.
             config.answers = one_token_answers(self.task.answers, self.tokenizer)
         self.answers = Answers([self._ids(answer) for answer in config.answers or self.task.answers])
