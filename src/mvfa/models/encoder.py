@@ -10,13 +10,16 @@ from transformers import AutoConfig, AutoModel, PreTrainedConfig, PreTrainedMode
 from transformers.initialization import no_init_weights
 
 from mvfa.backbone.loading import max_positions
+from mvfa.backbone.prefix_cache import _default_budget as default_budget
 from mvfa.hardware import fastest_dtype
 from mvfa.hub.checkpoint import backbone_hub_options
 from mvfa.models.configuration import AffectConfig
 from mvfa.models.layers import Frames
 from mvfa.models.modeling import AffectModel, AffectOutput
 from mvfa.models.processing import Example
+from mvfa.models.text_states import TextStates
 from mvfa.options import checked, option
+from mvfa.processes import ALONE, Processes
 from mvfa.tasks import Estimates
 
 
@@ -42,6 +45,11 @@ class EncoderConfig(AffectConfig):
             # RoBERTa reserves two of its positions.
             self.max_text_tokens = min(self.max_text_tokens, max_positions(self.get_encoder_config()) - 2)
 
+    @property
+    def tunes_encoder(self) -> bool:
+        """Whether there is a text encoder, and it is not frozen."""
+        return self.uses_text and self.encoder_lr_scale > 0
+
     def get_encoder_config(self) -> PreTrainedConfig:
         return AutoConfig.for_model(**self.encoder_config or {})
 
@@ -53,7 +61,7 @@ class EncoderConfig(AffectConfig):
         return {
             "learning_rate": 4e-4,
             "per_device_train_batch_size": 32 if rows >= 2000 else 16,
-            "num_train_epochs": epochs_for(rows, 200 if self.uses_text else 700),
+            "num_train_epochs": epochs_for(rows, 200 if self.tunes_encoder else 700),
         }
 
     def unused_settings(self) -> dict[str, str]:
@@ -90,9 +98,11 @@ class EncoderModel(AffectModel):
             config.update(config._from_backbone(backbone.config))
             if getattr(backbone, "pooler", None) is not None:
                 backbone.pooler = None  # It would be stored and never trained.
-            backbone.requires_grad_(config.encoder_lr_scale > 0)
+            backbone.requires_grad_(config.tunes_encoder).train(config.tunes_encoder)
         self.encoder = backbone
         self.encoder_dtype = getattr(torch, dtype) if isinstance(dtype, str) and dtype != "auto" else dtype
+        self.text_states = TextStates()
+        self.register_load_state_dict_post_hook(EncoderModel._drop_stale_states)
         self.build()
         self.post_init()
         if device_map is not None:
@@ -101,6 +111,13 @@ class EncoderModel(AffectModel):
     def build(self) -> None:
         """Create the layers beside the text encoder."""
         raise NotImplementedError
+
+    @classmethod
+    def for_run(cls, config: Any, shared: dict[Any, Any], seed: int, **placement: Any) -> Self:
+        model = super().for_run(config, shared, seed, **placement)
+        model.text_states = shared.setdefault(TextStates, model.text_states)
+        model._drop_stale_states()
+        return model
 
     @classmethod
     def _for_loading(cls, config: Any, hub: dict[str, Any], **options: Any) -> Self:
@@ -112,13 +129,34 @@ class EncoderModel(AffectModel):
             )
         return cls(config, encoder, **options)
 
+    def train(self, mode: bool = True) -> Self:
+        """A frozen encoder stays in evaluation mode, so that its states do not depend on when they were read."""
+        self.training = mode
+        for module in self.children():
+            if module is not self.encoder or self.config.tunes_encoder:
+                module.train(mode)
+        return self
+
+    def prepare(
+        self,
+        examples: Sequence[Example],
+        budget: float | None = None,
+        progress: bool = False,
+        processes: Processes = ALONE,
+    ) -> None:
+        """Have a frozen encoder read the rows' texts now, and keep as many of their states as fit in `budget` bytes."""
+        if self.encoder is None or self.config.tunes_encoder:
+            return
+        self._drop_stale_states()
+        budget = default_budget(torch.device("cpu"), self.text_states.nbytes) if budget is None else budget
+        max_tokens = budget / (self.encoder.config.hidden_size * torch.float32.itemsize)
+        self.text_states.keep((tuple(each.text or ()) for each in examples), self._run_encoder, max_tokens, progress)
+
     def learning_rate_scale(self, parameter_name: str) -> float:
         return self.config.encoder_lr_scale if parameter_name.startswith("encoder.") else 1.0
 
     def training_lengths(self, examples: Sequence[Example]) -> list[int] | None:
-        if self.encoder is None or not self.config.encoder_lr_scale:
-            return None
-        return [len(example.text or ()) for example in examples]
+        return [len(example.text or ()) for example in examples] if self.config.tunes_encoder else None
 
     def modality_widths(self) -> dict[str, int]:
         """Return the width of each modality's frames, in the order in which `encode` gives them."""
@@ -151,14 +189,20 @@ class EncoderModel(AffectModel):
         return self._conclude(loss, estimates, {name: frames.present for name, frames in modalities.items()}, fused)
 
     def _encode_text(self, input_ids: Tensor, attention_mask: Tensor) -> Frames:
+        mask = attention_mask.bool()
+        if self.config.tunes_encoder:
+            return Frames(self._run_encoder(input_ids, mask), mask)
+        return Frames(self.text_states.get(input_ids, mask, self._run_encoder, self.modality_widths()["text"]), mask)
+
+    def _run_encoder(self, input_ids: Tensor, mask: Tensor) -> Tensor:
         assert self.encoder is not None
-        mask, device = attention_mask.bool(), input_ids.device.type
+        text, device = Frames(input_ids.to(self.device), mask.to(self.device)), self.device.type
         dtype = fastest_dtype(device) if self.encoder_dtype in (None, "auto") else self.encoder_dtype
-        inputs, copies = torch.stack([input_ids, ~Frames(input_ids, mask).padding], dim=1), None
-        if not self.config.encoder_lr_scale:
-            # A frozen encoder gives equal texts equal states, so each is read once.
-            self.encoder.eval()
-            inputs, copies = inputs.unique(dim=0, return_inverse=True)
         with torch.autocast(device, torch.bfloat16, enabled=dtype == torch.bfloat16):
-            states = self.encoder(input_ids=inputs[:, 0], attention_mask=inputs[:, 1])[0].float()
-        return Frames(states if copies is None else states[copies], mask)
+            return self.encoder(input_ids=text.values, attention_mask=(~text.padding).long())[0].float()
+
+    def _drop_stale_states(self, *_: Any) -> None:
+        """Forget the kept states if they came from other weights, or from another precision."""
+        if self.encoder is not None and not self.config.tunes_encoder:
+            sums = [float(weights.detach().sum()) for weights in self.encoder.parameters()]
+            self.text_states.belong_to((self.encoder_dtype, *sums))

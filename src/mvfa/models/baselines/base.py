@@ -18,7 +18,7 @@ class BaselineConfig(EncoderConfig):
     def training_defaults(self, rows: int) -> dict[str, Any]:
         defaults = super().training_defaults(rows)
         # Only a pretrained encoder needs the parent's low rate.
-        return defaults if self.uses_text and self.encoder_lr_scale else defaults | {"learning_rate": 1e-3}
+        return defaults if self.tunes_encoder else defaults | {"learning_rate": 1e-3}
 
 
 class Supervision(NamedTuple):
