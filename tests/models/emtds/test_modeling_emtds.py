@@ -5,9 +5,10 @@ import torch
 
 import mvfa
 from mvfa.models.emtds.opinions import FUSION_RULES
+from mvfa.models.emtds.weighted_fusions import WEIGHTED_FUSIONS
 
 ROWS = [{name: row[name] for name in ("label", "audio", "video")} for row in tiny.make_rows(48)]
-FUSIONS = [{"fusion": name} for name in FUSION_RULES] + [
+FUSIONS = [{"fusion": name} for name in (*FUSION_RULES, *WEIGHTED_FUSIONS)] + [
     {"fusion": name, "evidential": evidential} for name in ("concat", "attention") for evidential in (True, False)
 ]
 

@@ -6,7 +6,13 @@ from torch.distributions import Dirichlet, kl_divergence
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from mvfa.models.emtds.losses import conflict_hinge, digamma_risk, misleading_evidence_kl, squared_error_risk
+from mvfa.models.emtds.losses import (
+    conflict_hinge,
+    cross_entropy,
+    digamma_risk,
+    misleading_evidence_kl,
+    squared_error_risk,
+)
 from mvfa.models.emtds.opinions import FUSION_RULES, dempster, form_opinions, mean_conflict, reliability_gated
 
 WORKED = torch.tensor([[[8.0, 1, 0], [1, 4, 1]]])
@@ -22,7 +28,8 @@ def fuse(name, evidence, present):
 def random_rows(rows=200):
     generator = torch.Generator().manual_seed(0)
     evidence = (2 * torch.randn(rows, 4, 5, generator=generator, dtype=torch.float64)).exp()
-    return evidence, torch.rand(rows, 4, generator=generator) < 0.6, torch.randint(5, (rows,), generator=generator)
+    present = torch.rand(rows, 4, generator=generator) < 0.6
+    return evidence, present, F.one_hot(torch.randint(5, (rows,), generator=generator), 5)
 
 
 @pytest.mark.parametrize(
@@ -118,7 +125,7 @@ def test_gradients_match_finite_differences(name):
 def test_opposed_views_stay_finite_through_the_loss_and_its_gradient(name, size, dtype, views):
     evidence = (size * torch.eye(4, dtype=dtype)[:2].repeat(2, views, 1)).requires_grad_()
     present = torch.tensor([[True], [False]]).expand(2, 2 * views)
-    fused, labels = fuse(name, evidence, present), torch.tensor([1, 1])
+    fused, labels = fuse(name, evidence, present), torch.eye(4)[[1, 1]]
     loss = sum(term(fused.evidence, labels).sum() for term in LOSSES) + mean_conflict(evidence, present).sum()
     assert_close(fused.probabilities.sum(-1), torch.ones(2))
     assert loss.isfinite() and torch.autograd.grad(loss, evidence)[0].isfinite().all()
@@ -126,26 +133,32 @@ def test_opposed_views_stay_finite_through_the_loss_and_its_gradient(name, size,
 
 def test_the_risks_are_expectations_under_the_dirichlet():
     evidence, _, labels = random_rows()
-    dirichlet, target = Dirichlet(evidence + 1), F.one_hot(labels, 5)[:, None]
+    dirichlet, target = Dirichlet(evidence + 1), labels[:, None]
     assert_close(squared_error_risk(evidence, labels), ((target - dirichlet.mean) ** 2 + dirichlet.variance).sum(-1))
     # ψ(12) − ψ(2) and ψ(9) − ψ(5) are sums of reciprocals.
     expected = [sum(1 / n for n in range(2, 12)), sum(1 / n for n in range(5, 9))]
-    assert digamma_risk(WORKED, torch.tensor([1]))[0].tolist() == pytest.approx(expected)
+    assert digamma_risk(WORKED, torch.eye(3)[[1]])[0].tolist() == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("scale", [0, 1, 1e6])
 def test_the_kl_in_float32_and_its_gradient_equal_the_definition_in_float64(scale):
     evidence, _, labels = random_rows()
     evidence = (scale * evidence[:, 0]).requires_grad_()
-    misleading = Dirichlet(1 + evidence * (1 - F.one_hot(labels, 5)))
+    misleading = Dirichlet(1 + evidence * (1 - labels))
     expected = kl_divergence(misleading, Dirichlet(torch.ones_like(evidence)))
     found = misleading_evidence_kl(evidence.float(), labels).double()
     assert_close(found, expected, atol=1e-4, rtol=0)
     assert_close(*(torch.autograd.grad(kl.sum(), evidence) for kl in (found, expected)), atol=1e-5, rtol=0)
 
 
+def test_a_soft_target_costs_the_mean_of_what_its_raters_labels_would():
+    evidence, shares = WORKED[:, 0], torch.tensor([[0.5, 0.3, 0.2]])
+    for term in (digamma_risk, cross_entropy, partial(conflict_hinge, torch.tensor([0.1]))):
+        assert_close(term(evidence, shares), shares @ term(evidence.expand(3, 3), torch.eye(3)))
+
+
 def test_the_hinge_only_raises_low_conflict_on_wrong_rows():
     conflict = torch.tensor([0.1, 0.1, 0.7], requires_grad=True)
-    loss = conflict_hinge(conflict, torch.tensor([[0.9, 0.1]] * 3), torch.tensor([0, 1, 1]))
+    loss = conflict_hinge(conflict, torch.tensor([[0.9, 0.1]] * 3), torch.eye(2)[[0, 1, 1]])
     assert loss.tolist() == pytest.approx([0, 0.4, 0])
     assert torch.autograd.grad(loss.sum(), conflict)[0].tolist() == [0, -1, 0]

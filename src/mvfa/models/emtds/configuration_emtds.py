@@ -6,12 +6,13 @@ from typing import Any, Literal
 import numpy as np
 
 from mvfa.models.emtds.opinions import FUSION_RULES
+from mvfa.models.emtds.weighted_fusions import WEIGHTED_FUSIONS
 from mvfa.models.encoder import EncoderConfig, epochs_for
 from mvfa.options import checked, option
 from mvfa.utterance import Utterance
 
 JOINT_FUSIONS = ["concat", "attention"]
-Fusion = Literal[*FUSION_RULES, *JOINT_FUSIONS]  # type: ignore[valid-type]
+Fusion = Literal[*FUSION_RULES, *JOINT_FUSIONS, *WEIGHTED_FUSIONS]  # type: ignore[valid-type]
 
 # A stream with this many frames, and this many for each of its values, is a raw signal rather than features.
 SIGNAL_FRAMES, SIGNAL_FRAMES_PER_VALUE = 48, 16
@@ -36,7 +37,7 @@ class EMTDSConfig(EncoderConfig):
     signals: list[str] | None = option(
         None, "Streams that get the 1-D CNN; by default the long and narrow ones.", from_data=True
     )
-    fusion: Fusion = option("dempster", "A rule over opinions, or one head over joined features.")
+    fusion: Fusion = option("dempster", "A rule over opinions, one head over joined features, or learned weights.")
     evidential: bool = option(True, "Evidential heads. Off: softmax, for concat and attention.")
     risk: Literal["digamma", "squared_error"] = option("digamma", "The evidential risk; squared_error in the paper.")
     kl_weight: float = option(0.02, "Final weight of the KL term.", low=0)
@@ -47,7 +48,7 @@ class EMTDSConfig(EncoderConfig):
 
     def __post_init__(self, **kwargs: Any) -> None:
         super().__post_init__(**kwargs)
-        if not self.evidential and self.fusion not in JOINT_FUSIONS:
+        if not self.evidential and self.fusion in FUSION_RULES:
             raise ValueError("Softmax heads go with the fusion concat or attention; for Dempster's rule over softmax "
                              "outputs, choose the fusion softmax_dempster.")  # fmt: skip
         if self.hidden_size % self.num_attention_heads:
@@ -67,16 +68,17 @@ class EMTDSConfig(EncoderConfig):
 
     def unused_settings(self) -> dict[str, str]:
         unused = super().unused_settings()
-        if self.fusion in JOINT_FUSIONS:
+        if self.fusion not in FUSION_RULES:
             unused |= dict.fromkeys(("conflict_weight", "conflict_margin"), f"with the fusion {self.fusion}")
-        if not self.evidential or self.fusion == "softmax_dempster":
+        if self.fusion in WEIGHTED_FUSIONS:
+            unused |= dict.fromkeys(("evidential", "max_evidence"), f"with the fusion {self.fusion}")
+        if not self.evidential or self.fusion in ("softmax_dempster", *WEIGHTED_FUSIONS):
             unused |= dict.fromkeys(("risk", "kl_weight", "kl_epochs"), "with softmax outputs")
         return unused
 
     def training_defaults(self, rows: int) -> dict[str, Any]:
-        tuned = self.uses_text and self.encoder_lr_scale > 0
         return {
-            "learning_rate": 4e-4 if tuned else 1e-3,
+            "learning_rate": 4e-4 if self.tunes_encoder else 1e-3,
             "per_device_train_batch_size": 32,
-            "num_train_epochs": epochs_for(rows, 200 if tuned else 400),
+            "num_train_epochs": epochs_for(rows, 200 if self.tunes_encoder else 400),
         }

@@ -1,35 +1,40 @@
-"""The terms of the evidential loss, each unreduced so that the caller can mask absent modalities and weight rows.
+"""The terms of EMT-DS's losses, each unreduced so that the caller can mask absent modalities and weight rows.
 
 `evidence` has shape (batch, classes) or (batch, modalities, classes) and defines a Dirichlet with α = e + 1 and S = Σα.
-`labels` holds class indices, shape (batch,). A result has the shape of `evidence` without its classes.
+`targets` holds each class's share of a row, (batch, classes): one-hot for one label, or else the raters' votes. A
+result has the shape of `evidence` without its classes.
 """
 
 import math
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 _SERIES_FROM = 20.0
 
 
-def squared_error_risk(evidence: Tensor, labels: Tensor) -> Tensor:
+def cross_entropy(logits: Tensor, targets: Tensor) -> Tensor:
+    """The loss of a softmax head, whose `logits` have either shape of `evidence`."""
+    return -(logits.float().log_softmax(-1) * _broadcast(targets, logits)).sum(-1)
+
+
+def squared_error_risk(evidence: Tensor, targets: Tensor) -> Tensor:
     """The expected squared error, Σ (y − p)² + p (1 − p) / (S + 1), which EMT-DS trains with."""
-    alpha, target = _dirichlet(evidence, labels)
+    alpha, target = _dirichlet(evidence, targets)
     strength = alpha.sum(-1, keepdim=True)
     p = alpha / strength
     return ((target - p).square() + p * (1 - p) / (strength + 1)).sum(-1)
 
 
-def digamma_risk(evidence: Tensor, labels: Tensor) -> Tensor:
-    """The expected cross-entropy, ψ(S) − ψ(α of the true class), which TMC trains with."""
-    alpha, target = _dirichlet(evidence, labels)
-    return alpha.sum(-1).digamma() - (alpha * target).sum(-1).digamma()
+def digamma_risk(evidence: Tensor, targets: Tensor) -> Tensor:
+    """The expected cross-entropy, ψ(S) − Σ y ψ(α), which TMC trains with."""
+    alpha, target = _dirichlet(evidence, targets)
+    return alpha.sum(-1).digamma() - (target * alpha.digamma()).sum(-1)
 
 
-def misleading_evidence_kl(evidence: Tensor, labels: Tensor) -> Tensor:
-    """The KL divergence from the uniform Dirichlet, after the true class's evidence is removed."""
-    alpha, target = _dirichlet(evidence, labels)
+def misleading_evidence_kl(evidence: Tensor, targets: Tensor) -> Tensor:
+    """The KL divergence from the uniform Dirichlet, after each class's evidence is cut by its share of the row."""
+    alpha, target = _dirichlet(evidence, targets)
     alpha = target + (1 - target) * alpha
     strength, classes = alpha.sum(-1), alpha.shape[-1]
     # The textbook form subtracts terms of size S ln S, which leaves only rounding noise at fused evidence in float32.
@@ -41,16 +46,20 @@ def misleading_evidence_kl(evidence: Tensor, labels: Tensor) -> Tensor:
     )
 
 
-def conflict_hinge(conflict: Tensor, probabilities: Tensor, labels: Tensor, margin: float = 0.5) -> Tensor:
-    """max(0, τ − conflict) on the rows that the fused `probabilities` get wrong, and zero elsewhere. Shape (batch,)."""
-    return (probabilities.argmax(-1) != labels) * (margin - conflict).relu()
+def conflict_hinge(conflict: Tensor, probabilities: Tensor, targets: Tensor, margin: float = 0.5) -> Tensor:
+    """max(0, τ − conflict) times the share of the row that the fused `probabilities` get wrong. Shape (batch,)."""
+    right = targets.take_along_dim(probabilities.argmax(-1, keepdim=True), dim=-1)[:, 0]
+    return (1 - right) * (margin - conflict).relu()
 
 
-def _dirichlet(evidence: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """α in float32 or wider, and one-hot labels that broadcast against it."""
+def _dirichlet(evidence: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
+    """α in float32 or wider, and the targets in a shape that broadcasts against it."""
     alpha = evidence.to(torch.promote_types(evidence.dtype, torch.float32)) + 1
-    target = F.one_hot(labels, alpha.shape[-1]).to(alpha.dtype)
-    return alpha, target[:, None] if alpha.ndim == 3 else target
+    return alpha, _broadcast(targets.to(alpha.dtype), alpha)
+
+
+def _broadcast(targets: Tensor, values: Tensor) -> Tensor:
+    return targets[:, None] if values.ndim == 3 else targets
 
 
 def _gamma_entropy(shape: Tensor) -> Tensor:

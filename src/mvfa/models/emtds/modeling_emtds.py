@@ -8,7 +8,9 @@ from torch import Tensor, nn
 
 from mvfa.models.emtds import losses
 from mvfa.models.emtds.configuration_emtds import JOINT_FUSIONS, EMTDSConfig
+from mvfa.models.emtds.heads import EMTDSHead, by_modality
 from mvfa.models.emtds.opinions import FUSION_RULES, Opinion, form_opinions, mean_conflict
+from mvfa.models.emtds.weighted_fusions import WEIGHTED_FUSIONS
 from mvfa.models.encoder import EncoderModel
 from mvfa.models.layers import ByStream, Frames
 from mvfa.models.modeling import AffectOutput, output_options
@@ -67,26 +69,16 @@ class EMTDSSignalEncoder(nn.Module):
         return self.transformer(Frames(states.mT, mask))
 
 
-class EMTDSHead(nn.Module):
-    def __init__(self, config: EMTDSConfig, width: int) -> None:
-        super().__init__()
-        self.dropout = nn.Dropout(config.dropout)
-        self.classifier = nn.Linear(width, len(config.labels or ()))
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self.classifier(self.dropout(features))
-
-
 class EMTDSModel(EncoderModel):
-    """Its details hold `uncertainty`, `conflict`, and under each modality's name that modality's probabilities.
+    """With a rule over opinions, its details hold `uncertainty`, `conflict` and each modality's probabilities.
 
-    It fuses opinions and not features, so `embed` gives the modalities' vectors side by side.
+    Most of its fusions make no joint vector, so `embed` gives the modalities' vectors side by side.
     """
 
     config: EMTDSConfig
 
     def build(self) -> None:
-        config, width = self.config, self.config.hidden_size
+        config, width, classes = self.config, self.config.hidden_size, len(self.config.labels or ())
         self.names = list(self.modality_widths())
         if self.encoder is not None:
             self.text_projection = nn.Linear(self.encoder.config.hidden_size, width)
@@ -99,10 +91,12 @@ class EMTDSModel(EncoderModel):
             else:
                 encoders[name] = EMTDSFrameEncoder(config, spec["width"])
         self.stream_encoders = ByStream(encoders)
-        if config.fusion in JOINT_FUSIONS:
-            self.joint_head = EMTDSHead(config, width * len(self.names))
+        if config.fusion in WEIGHTED_FUSIONS:
+            self.weighted_fusion = WEIGHTED_FUSIONS[config.fusion](self.names, width, classes, config.dropout)
+        elif config.fusion in JOINT_FUSIONS:
+            self.joint_head = EMTDSHead(width * len(self.names), classes, config.dropout)
         else:
-            self.heads = ByStream({name: EMTDSHead(config, width) for name in self.names})
+            self.heads = ByStream({name: EMTDSHead(width, classes, config.dropout) for name in self.names})
         if config.fusion == "attention":
             self.attention = nn.MultiheadAttention(width, config.num_attention_heads, batch_first=True)
         if config.fusion == "reliability_gated":
@@ -126,25 +120,30 @@ class EMTDSModel(EncoderModel):
         ]
         present = torch.stack([frames.present for frames in modalities.values()], dim=1)
         features = torch.stack(pooled, dim=1) * present[..., None]  # (rows, modalities, width)
-        fuse = self._fuse_features if self.config.fusion in JOINT_FUSIONS else self._fuse_opinions
-        loss, estimates = fuse(features, present, None if labels is None else labels.to(self.device), epoch)
+        targets = None if labels is None else self.task.answer_weights(labels.to(self.device))
+        if self.config.fusion in WEIGHTED_FUSIONS:
+            loss, estimates = self.weighted_fusion(features, present, targets)
+        elif self.config.fusion in JOINT_FUSIONS:
+            loss, estimates = self._fuse_features(features, present, targets, epoch)
+        else:
+            loss, estimates = self._fuse_opinions(features, present, targets, epoch)
         return self.conclude(loss, estimates, modalities, features.flatten(1))
 
     def _fuse_opinions(
-        self, features: Tensor, present: Tensor, labels: Tensor | None, epoch: float
+        self, features: Tensor, present: Tensor, targets: Tensor | None, epoch: float
     ) -> tuple[Tensor | None, Estimates]:
-        logits = torch.stack([self.heads[name](features[:, index]) for index, name in enumerate(self.names)], dim=1)
+        logits = by_modality(self.heads, features)
         evidence = self._evidence(logits)
         gate = {"gate_logits": self.gate(features.flatten(1))} if self.config.fusion == "reliability_gated" else {}
         fused: Opinion = FUSION_RULES[self.config.fusion](evidence, present, **gate)
         conflict, loss = mean_conflict(evidence, present), None
-        if labels is not None:
+        if targets is not None:
             if self.config.fusion == "softmax_dempster":  # It has no uncertainty, and so no Dirichlet to score.
-                own = F.cross_entropy(logits.mT, labels[:, None].expand_as(present), reduction="none")
-                joint = F.cross_entropy((logits * present[..., None]).sum(1), labels, reduction="none")
+                own = losses.cross_entropy(logits, targets)
+                joint = losses.cross_entropy((logits * present[..., None]).sum(1), targets)
             else:
-                own, joint = self._risk(evidence, labels, epoch), self._risk(fused.evidence, labels, epoch)
-            hinge = losses.conflict_hinge(conflict, fused.probabilities, labels, self.config.conflict_margin)
+                own, joint = self._risk(evidence, targets, epoch), self._risk(fused.evidence, targets, epoch)
+            hinge = losses.conflict_hinge(conflict, fused.probabilities, targets, self.config.conflict_margin)
             loss = ((own * present).sum(1) + joint + self.config.conflict_weight * hinge).mean()
 
         log_probs = fused.probabilities.clamp(min=1e-12).log()
@@ -156,7 +155,7 @@ class EMTDSModel(EncoderModel):
         return loss, estimates
 
     def _fuse_features(
-        self, features: Tensor, present: Tensor, labels: Tensor | None, epoch: float
+        self, features: Tensor, present: Tensor, targets: Tensor | None, epoch: float
     ) -> tuple[Tensor | None, Estimates]:
         """These are the paper's controls, with one head over all the modalities' features."""
         if self.config.fusion == "attention":
@@ -165,17 +164,17 @@ class EMTDSModel(EncoderModel):
             features = features + attended * present[..., None]
         logits = self.joint_head(features.flatten(1))
         if not self.config.evidential:
-            return None if labels is None else F.cross_entropy(logits, labels), {"logits": logits}
+            return None if targets is None else F.cross_entropy(logits, targets), {"logits": logits}
         evidence = self._evidence(logits)
-        loss = None if labels is None else self._risk(evidence, labels, epoch).mean()
+        loss = None if targets is None else self._risk(evidence, targets, epoch).mean()
         return loss, {"logits": evidence.log1p(), "uncertainty": 1 / (1 + evidence.mean(-1))}
 
     def _evidence(self, logits: Tensor) -> Tensor:
         evidence = F.softplus(logits.float())
         return evidence / (evidence.sum(-1, keepdim=True) / self.config.max_evidence).clamp(min=1)
 
-    def _risk(self, evidence: Tensor, labels: Tensor, epoch: float) -> Tensor:
+    def _risk(self, evidence: Tensor, targets: Tensor, epoch: float) -> Tensor:
         config = self.config
         risen = min(1, epoch / config.kl_epochs) if config.kl_epochs else 1
         weight = config.kl_weight * (0.01 + 0.99 * risen)
-        return RISKS[config.risk](evidence, labels) + weight * losses.misleading_evidence_kl(evidence, labels)
+        return RISKS[config.risk](evidence, targets) + weight * losses.misleading_evidence_kl(evidence, targets)
