@@ -52,7 +52,7 @@ class Pairs(Task):
         return all("/" in str(row.label) for row in rows)
 
     @classmethod
-    def from_rows(cls, rows):
+    def from_rows(cls, rows, **given):
         return cls()
 
     @classmethod

@@ -122,7 +122,7 @@ class Predictor:
                 raise ValueError(f"--modalities names {name}, but this model knows only {', '.join(known)}.")
         if isinstance(data, list | tuple):
             data = _with_clips_recognised(data, self.processor.config)
-        options = {"modalities": modalities, **reading}
+        options = {"modalities": modalities, "several_labels": self.processor.task.reads_several_labels, **reading}
         if self.record:
             options = {"stored_columns": self.record.columns, "stored_label_map": self.record.label_map} | options
         opened = self.processes.main_first(lambda: read_data(data, labels=labels, **options))

@@ -17,7 +17,7 @@ from mvfa.prediction.robustness import robustness_table
 from mvfa.prediction.summary import summarize
 from mvfa.reading import MIN_COVERAGE, check_coverage, modalities_of
 from mvfa.run_files.selection import score_unseen, select_rows
-from mvfa.utterance import Utterance
+from mvfa.utterance import LabelValues, Utterance
 
 
 @dataclass(frozen=True)
@@ -130,6 +130,11 @@ class _ClassMatch:
 
     def renamed(self, row: Utterance) -> Utterance:
         """Return the row with the model's name for its class, or without a label if the model lacks that class."""
+        if isinstance(row.label, LabelValues):
+            if self.left_out.keys() & row.label.leading():
+                return replace(row, label=None)
+            values = {self.names.get(name, name): each for name, each in row.label.items() if name not in self.left_out}
+            return replace(row, label=LabelValues(values))
         name = str(row.label)
         return replace(row, label=self.names.get(name)) if name in self.names or name in self.left_out else row
 
@@ -145,7 +150,12 @@ def _match_classes(rows: Sequence[Utterance], predictor: Predictor, data: str) -
     known = predictor.processor.config.labels
     if not known:
         return _ClassMatch()
-    counts = Counter(str(row.label) for row in rows if row.label is not None)
+    counts: Counter[str] = Counter()
+    for label in (row.label for row in rows if row.label is not None):
+        if isinstance(label, LabelValues):
+            counts.update({name: int(name in label.leading()) for name in label})
+        else:
+            counts[str(label)] += 1
     matches = match_labels(counts, known)
     names = {own: its for own, its in matches.items() if own.casefold() != its.casefold()}
     lacking = {name: count for name, count in counts.most_common() if name not in matches}

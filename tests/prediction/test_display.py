@@ -30,7 +30,7 @@ def test_a_timeline_shows_times_speakers_and_only_the_notes_that_set_a_turn_apar
         "0:00.0     1:00.0     王芳     joy         75%                 Hello.",
         "1:00.0     1:02:05.5  Bo       joy         75%                 Hi.",
         "                                                               [no face]",
-        "1:02:06.0  1:02:07.0  Bo       none                    check   [no prediction]",
+        "1:02:06.0  1:02:07.0  Bo       -                       check   [no prediction]",
     ]
 
 

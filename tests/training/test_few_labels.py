@@ -189,6 +189,15 @@ def test_a_probe_can_also_be_judged_on_rows_that_are_set_aside(train):
     assert {"eval_linear_weighted_f1", "test_before_weighted_f1"} <= found.keys()
 
 
+def test_a_few_corrections_keep_the_classes_that_they_lack(train, tmp_path):
+    rows = [row for row in new_rows(120, joy="happy") if row["label"] != "sadness"]
+    train(rows[:12], "few", model="starter", **PROBE)
+    assert "sadness" in predict(tmp_path / "few", new_rows(seed=2)).values
+    assert mvfa.MVFAConfig.from_pretrained(tmp_path / "few").labels == ["anger", "happy", "sadness"]
+    train(rows, "many", model="starter", **PROBE)
+    assert mvfa.MVFAConfig.from_pretrained(tmp_path / "many").labels == ["anger", "happy"]
+
+
 def test_a_probe_that_does_not_help_is_not_kept(train, starter, tmp_path, monkeypatch, log):
     def harmful(log_probs, *_):
         return -1.0, np.zeros(log_probs.shape[1]), {}

@@ -18,7 +18,7 @@ from mvfa.models.migrations import FORMAT_VERSION, migrate_config
 from mvfa.options import checked, option, options_of, refuse_unknown
 from mvfa.pinning import pin
 from mvfa.starter import locate_model
-from mvfa.tasks import TASKS, Classes, Task, find_task, infer_task, named_task
+from mvfa.tasks import TASKS, Classes, Task, find_task, infer_task, named_task, reads_several_labels
 from mvfa.utterance import Utterance
 
 # These are what transformers itself passes to a config, or writes into one.
@@ -167,7 +167,8 @@ class AffectConfig(PreTrainedConfig):
         Example:
             >>> config = MVFAConfig.from_data(data["train"], backbone="Qwen/Qwen3-8B", num_virtual_tokens=8)
         """
-        rows = to_utterances(data)
+        several_labels = reads_several_labels(settings.get("task") or (defaults or {}).get("task"))
+        rows = to_utterances(data, several_labels=several_labels)
         if any(row.media for row in rows):
             features = {each.name: settings.pop(each.name) for each in fields(FeatureRecipe) if each.name in settings}
             rows, settings["feature_recipe"] = extract_for_training(rows, features, settings.get("modalities"))

@@ -3,7 +3,8 @@
 import inspect
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, fields, replace
 from functools import wraps
@@ -193,6 +194,16 @@ class AffectModel(PreTrainedModel):
             changed = standardizer.fit(sample_frames(rows, max_frames), all_frames(rows, max_frames), len(rows))
             if was_fitted and changed:
                 logger.info("Refitted the scale of %d of %s's %d values to this data.", changed, name, spec["width"])
+
+    @contextmanager
+    def on_calibration_rows(self) -> Iterator[None]:
+        """Set a calibration that decides aside, so that the rows which it was fitted to are not flattered by it."""
+        calibration = self.config.calibration
+        self.config.calibration = None if self.task.calibration_decides else calibration
+        try:
+            yield
+        finally:
+            self.config.calibration = calibration
 
     def fit_on_validation(self, predict: Callable[[Sequence[Example]], Any], examples: Sequence[Example]) -> None:
         """Make any choice that needs the trained model and rows that it has not seen. `predict` gives `Predictions`."""

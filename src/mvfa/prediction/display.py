@@ -67,7 +67,7 @@ def _row_columns(predictions: Predictions) -> dict[str, list[str]]:
 
 def _result_columns(table: pd.DataFrame, task: Task) -> dict[str, list[str]]:
     if "prediction" in table:
-        columns = {"prediction": ["none" if pd.isna(each) else task.caption(each) for each in table["prediction"]]}
+        columns = {"prediction": ["-" if pd.isna(each) else task.caption(each) for each in table["prediction"]]}
     else:
         rows = table.to_dict("records")
         columns = {printable(name): [_score_with_interval(row, name) for row in rows] for name in task.scales}
@@ -81,7 +81,7 @@ def _result_columns(table: pd.DataFrame, task: Task) -> dict[str, list[str]]:
 def _score_with_interval(row: Mapping[Any, Any], name: str) -> str:
     score, low, high = (row.get(f"{part}.{name}") for part in ("prediction", "low", "high"))
     if pd.isna(score):
-        return "none"
+        return "-"
     return f"{score:.2f}" if low is None else f"{score:.2f} ({low:.2f} to {high:.2f})"
 
 

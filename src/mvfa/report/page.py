@@ -43,13 +43,14 @@ def write_run_report(
     """
     contributions = None
     if validation and len(model.config.modalities or ()) > 1:
-        contributions = robustness_table(
-            model, processor, evenly_spaced(validation, CONTRIBUTION_ROWS), noise_levels=()
-        )
+        with model.on_calibration_rows():
+            sample = evenly_spaced(validation, CONTRIBUTION_ROWS)
+            contributions = robustness_table(model, processor, sample, noise_levels=())
     if test is not None and test.scored.any():
         write_report(folder, test, "test", log_history, contributions, kept_step, facts)
     elif validation:
-        predictions = predict_examples(model, processor, validation)
+        with model.on_calibration_rows():
+            predictions = predict_examples(model, processor, validation)
         write_report(folder, predictions, "validation", log_history, contributions, kept_step, facts)
 
 

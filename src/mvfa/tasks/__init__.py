@@ -19,12 +19,13 @@ __all__ = [
     "find_task",
     "infer_task",
     "named_task",
+    "reads_several_labels",
     "register_task",
 ]
 
 TASKS: dict[str, type[Task]] = {}
 # These config fields say what is predicted.
-TASK_SETTINGS = ("task", "labels", "score_range")
+TASK_SETTINGS = ("task", "labels", "score_range", "task_details")
 
 
 def register_task(task: type[Task]) -> type[Task]:
@@ -56,6 +57,11 @@ def named_task(task: str | None, **given: Any) -> type[Task] | None:
     raise ValueError(f"{', and '.join(uses)}. Give one of them.")
 
 
+def reads_several_labels(task: str | None) -> bool:
+    """Whether a cell such as `joy;anger` is a list of labels, for the task of this name or for an open one."""
+    return task is not None and find_task(task).reads_several_labels
+
+
 def infer_task(rows: Sequence[Utterance], **stated: Any) -> Task:
     """Complete what was stated about the task from the labels of the training rows.
 
@@ -74,4 +80,5 @@ def infer_task(rows: Sequence[Utterance], **stated: Any) -> Task:
     given = {name: stated.get(name) for name in ("labels", "score_range")}
     kind = named_task(stated.get("task"), **given)
     kind = kind or next(each for each in reversed(TASKS.values()) if each.recognises(labelled))
-    return kind.from_rows(labelled, **{name: given[name] for name in kind.defined_by})
+    own = {name: given[name] for name in kind.defined_by}
+    return kind.from_rows(labelled, task_details=stated.get("task_details") or {}, **own)

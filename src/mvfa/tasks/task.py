@@ -49,11 +49,12 @@ class Task(ABC):
         noun: One word for what is predicted, for headings.
         defined_by: The settings by which a user states this task.
         other_settings: Further settings that only some tasks use, of which this is one.
-        main_metric: The metric by which checkpoints and variants are compared.
+        main_metric: The metric by which models are compared.
         shown_metrics: The metrics for a card or a study's table, the main one first. Some may not be defined.
         calibration_metrics: Those that fitting the calibration improves, and so flatters on the validation rows.
         robustness_metrics: The few that are shown for each missing or noisy modality.
         number_columns: The columns of numbers that it may add to a prediction table, each with its family.
+        must_be_named: Whether no labels tell that this task is meant. A fine-tuned model then keeps it.
         one_answer: Whether a row's label is one of the `answers`. If not, the LLM gives each answer one token, so that
             a single pass scores them all, and `answer_indices` is not needed.
         reads_several_labels: Whether a cell such as `joy;anger` is read as a list of labels.
@@ -71,6 +72,7 @@ class Task(ABC):
     calibration_metrics: ClassVar[tuple[str, ...]]
     robustness_metrics: ClassVar[tuple[str, ...]]
     number_columns: ClassVar[tuple[str, ...]]
+    must_be_named: ClassVar[bool] = False
     one_answer: ClassVar[bool] = True
     reads_several_labels: ClassVar[bool] = False
     templates: ClassVar[dict[tuple[str, str], str]]
@@ -79,14 +81,18 @@ class Task(ABC):
     # Making and storing a task.
 
     @classmethod
-    @abstractmethod
     def recognises(cls, rows: Sequence[Utterance]) -> bool:
         """Whether these labelled rows look like this task, when the user named none."""
+        return False
 
     @classmethod
     @abstractmethod
     def from_rows(cls, rows: Sequence[Utterance], **given: Any) -> Self:
-        """Make the task for labelled training rows. `given` has each setting of `defined_by`, or `None` for it."""
+        """Make the task for labelled training rows.
+
+        Args:
+            given: Each setting of `defined_by` or `None` for it, and any `task_details` that are to be kept.
+        """
 
     @classmethod
     @abstractmethod
@@ -161,7 +167,7 @@ class Task(ABC):
     def read_answers(self, logits: Tensor, greedy: Tensor) -> Estimates:
         """Turn the answers' log-probabilities, (rows, answers), and the greedy answer, (rows,), into estimates.
 
-        A constant that is added to a row must change nothing, since only training normalises over the whole vocabulary.
+        Adding a constant to a row must change nothing, since the rest of the vocabulary is not always scored.
         A probe for few labels is fitted to the `logits` that this and an uncalibrated `conclude` pass on.
         """
 
@@ -211,6 +217,16 @@ class Task(ABC):
     def main_score(self, table: pd.DataFrame) -> float:
         """Return the main metric from the predictions and labels alone. A bootstrap calls this thousands of times."""
         return self.metrics(table).get(self.main_metric, math.nan)
+
+    @property
+    def selection_metric(self) -> str:
+        """The metric by which checkpoints are compared, which happens before calibration."""
+        return self.main_metric
+
+    @property
+    def calibration_decides(self) -> bool:
+        """Whether the calibration changes the predictions, as thresholds do, and not only their confidence."""
+        return self.main_metric in self.calibration_metrics
 
     def imagined_rows(self, table: pd.DataFrame) -> list[pd.DataFrame]:
         """Return changed copies of labelled rows, a few of which join each resample of a bootstrap."""
@@ -288,9 +304,10 @@ def as_number(label: object) -> float | None:
     return value if math.isfinite(value) else None
 
 
-def label_cell(row: Utterance) -> str:
-    """Name the cell that holds a row's label, for a message."""
-    return f"{row.origin or f'row {row.id}'}, column 'label'"
+def label_cell(row: Utterance, name: str = "") -> str:
+    """Name the cell that holds a row's label, or its number for one name, for a message."""
+    column = f"label.{name}" if name else "label"
+    return f"{row.origin or f'row {row.id}'}, column {column!r}"
 
 
 def review_threshold(review_scores: Tensor) -> float:

@@ -45,7 +45,10 @@ def check_votes(rows: Sequence[Utterance]) -> None:
     totals = values.sum(1)
     are_shares = any(_mostly_near(totals, whole, SHARES_TOLERANCE) for whole in (1, 100))
     are_counts = np.all(values % 1 == 0) and np.any(values == 0)
-    if not (are_shares or (are_counts and _mostly_near(totals, np.median(totals), VOTES_TOLERANCE))):
+    are_votes = are_shares or (are_counts and _mostly_near(totals, np.median(totals), VOTES_TOLERANCE))
+    # Ticks are votes only if every row has exactly one.
+    are_ticks = np.isin(values, (0, 1)).all() and np.any(totals != 1)
+    if are_ticks or not are_votes:
         raise ValueError(
             f"{label_cell(rows[0])}: it is unclear what numbers such as {labels[0]} are. Give --task classes for "
             "raters' votes, --task labels if each name above 0 applies, or --task scores to predict each number."

@@ -113,7 +113,7 @@ class MVFATrainingArguments(TrainingArguments):
             validates: Whether there are validation rows.
         """
         args = copy.copy(self)
-        metric = config.get_task().main_metric
+        metric = config.get_task().selection_metric
         for name, value in {**config.training_defaults(max(rows, 1)), "metric_for_best_model": metric}.items():
             if getattr(args, name) is None:
                 setattr(args, name, value)

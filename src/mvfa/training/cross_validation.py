@@ -103,7 +103,8 @@ class CrossValidatingTrainer(MVFATrainer):
     def _calibrate_on_folds(self) -> None:
         if self.args.calibrate and self.model.config.calibration is None:
             self.model.config.calibration = fit_calibration(self.predict_held_out, self.judged, MIN_CALIBRATION_ROWS)
-        self.cross_validated = self.predict_held_out(self.judged)
+        with self.model.on_calibration_rows():
+            self.cross_validated = self.predict_held_out(self.judged)
 
     def predict_held_out(self, examples: Sequence[Example]) -> Predictions:
         """Predict training rows, each with the weights that were trained without its fold."""

@@ -1,5 +1,6 @@
 """Starting from a trained model on new data."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from copy import copy
 from typing import Any
@@ -13,22 +14,43 @@ from mvfa.models.layers import ByStream
 from mvfa.models.migrations import migrate_weights
 from mvfa.models.modeling import AffectModel
 from mvfa.prediction.label_names import match_labels
-from mvfa.tasks import Task, infer_task
+from mvfa.tasks import Task
+from mvfa.tasks.class_names import distinct_classes, names_in
 from mvfa.utterance import Utterance
 
+# A table with fewer labels than this, or with a class that is rarer than this, may well lack a class by chance.
+ENOUGH_LABELS, ENOUGH_OF_A_CLASS = 50, 5
 
-def inherited_settings(source: AffectConfig, rows: Sequence[Utterance], given: Mapping[str, Any]) -> dict[str, Any]:
+
+def with_unseen_classes(model: str, rows: Sequence[Utterance]) -> list[str] | None:
+    """Return all of a model's classes if the rows have only some of them by chance, and otherwise `None`.
+
+    Someone who corrects a few turns of a recording does not mean to lose the emotions that it did not have.
+    """
+    known = read_config(model, {}).get("labels") or []
+    labels = [row.label for row in rows if row.label is not None]
+    counts = Counter(str(name).casefold() for label in labels for name in names_in(label))
+    own = distinct_classes([name for label in labels for name in names_in(label)])
+    matches = match_labels(own, known)
+    if not own or len(matches) < len(own) or len(own) == len(known):
+        return None
+    if len(labels) >= ENOUGH_LABELS and min(counts.values()) >= ENOUGH_OF_A_CLASS:
+        return None
+    own_names = {old: new for new, old in matches.items()}
+    return [own_names.get(label, label) for label in known]
+
+
+def inherited_settings(source: AffectConfig, task: Task, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return what a new model takes over from `source`. What was chosen from the old data is chosen again.
 
     Args:
         source: The trained model's config.
-        rows: The new training rows.
+        task: The new model's.
         given: The config fields that the user or a recipe set.
 
     Returns:
         `backbone`, `backbone_revision` and config fields, for `from_data`.
     """
-    task = infer_task(rows, **given)
     settings = source.inherited_settings(task, given)
     if source.lowercase:
         settings["lowercase"] = True  # The model has never seen a capital.
@@ -75,7 +97,8 @@ def adopt_weights(model: AffectModel, source: AffectConfig, name: str) -> str:
             target.copy_(weights[key])
             copied += target.numel()
 
-    labels, old_labels, kept = config.labels or [], source.labels or [], shared_outputs or {}
+    labels, old_labels = config.labels or [], source.labels or []
+    kept = {new: old for new, old in (shared_outputs or {}).items() if new < len(labels) and old < len(old_labels)}
     parts = {
         "kept streams": [stream for stream in config.streams if stream not in fresh],
         "streams started afresh": fresh,
@@ -85,7 +108,8 @@ def adopt_weights(model: AffectModel, source: AffectConfig, name: str) -> str:
         "modalities left out": [name for name in source.modalities or () if name not in (config.modalities or ())],
     }
     listed = (f"{what}: {', '.join(names)}" for what, names in parts.items() if names)
-    return "; ".join([f"Kept {copied / total:.0%} of the weights", *listed]) + "."
+    start = "Kept the model" if getattr(config, "has_probe", False) else f"Kept {copied / total:.0%} of the weights"
+    return "; ".join([start, *listed]) + "."
 
 
 def new_answers(config: AffectConfig, source: AffectConfig) -> list[bool]:

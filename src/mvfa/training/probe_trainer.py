@@ -74,7 +74,7 @@ class ProbeTrainer(CrossValidatingTrainer):
 
     def predict_as_before(self, examples: Sequence[Example]) -> Predictions:
         """Return what the model answered before `train`."""
-        with self._weights_in_use(self._initial_weights):
+        with self._weights_in_use(self._initial_weights), self.model.on_calibration_rows():
             return self.predict_rows(examples)
 
     @torch.no_grad()

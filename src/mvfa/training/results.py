@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from mvfa.data.agreement import agreement
 from mvfa.data.writing import write_table
 from mvfa.files import write_json
 from mvfa.models.processing import Example
@@ -65,11 +66,16 @@ class Results:
             unseen, warning = score_unseen(test, run.splits.record.seen_test_rows())
             protocol = f"{protocol} {warning}" if warning else protocol
             metrics |= _prefixed("test", test.metrics() | unseen)
+        task, rows = trainer.model.task, [row for part in run.splits.rows.values() for row in part]
+        if raters := agreement(rows, as_classes=task.one_answer and not task.scales):
+            metrics["rater_alpha"] = raters.alpha
+            protocol = f"{protocol} {raters.sentence()}"
         results = cls(metrics, protocol, test)
         if isinstance(trainer, CrossValidatingTrainer):
             results._add_cross_validation(trainer)
             if run.settings.run.report and len(run.config.modalities or ()) > 1:
-                results.contributions = score_conditions(trainer.predict_held_out, trainer.model, trainer.judged)
+                with trainer.model.on_calibration_rows():
+                    results.contributions = score_conditions(trainer.predict_held_out, trainer.model, trainer.judged)
         return results
 
     def _add_cross_validation(self, trainer: CrossValidatingTrainer) -> None:
@@ -181,9 +187,10 @@ def _validation_metrics(trainer: MVFATrainer) -> dict[str, float]:
 
 
 def _without_confidence(predictions: Predictions) -> dict[str, float]:
-    return {
-        name: each for name, each in predictions.metrics().items() if name not in predictions.task.calibration_metrics
-    }
+    """Leave out what the calibration flatters. One that decides was set aside for these predictions."""
+    task = predictions.task
+    flattered = () if task.calibration_decides else task.calibration_metrics
+    return {name: each for name, each in predictions.metrics().items() if name not in flattered}
 
 
 def _interval(predictions: Predictions) -> dict[str, float]:

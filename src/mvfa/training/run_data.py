@@ -21,8 +21,9 @@ from mvfa.reading import check_coverage, modalities_of, read_data
 from mvfa.run_files.record import RunRecord
 from mvfa.run_files.split_record import SplitRecord
 from mvfa.sequences import evenly_spaced
-from mvfa.tasks import TASK_SETTINGS, infer_task
+from mvfa.tasks import TASK_SETTINGS, infer_task, named_task, reads_several_labels
 from mvfa.training.few_labels import Plan, already_learned, choose_plan
+from mvfa.training.finetuning import with_unseen_classes
 from mvfa.training.settings import Settings
 from mvfa.utterance import Utterance, fingerprint, source_fingerprint
 
@@ -88,6 +89,7 @@ class RunData:
         named = {fold(name) for run in runs for name in run.modalities or ()}
         has_default = not all(run.modalities for run in runs)
         self._reading = first.reading | {"stored_columns": _source_columns(first)}
+        self._reading["several_labels"] = any(reads_several_labels(run.config.get("task")) for run in runs)
         self._read(first, None if has_default else sorted(named), processes)
         self.modalities = {name for row in self.data.rows for name in modalities_of(row)}
         if has_default:
@@ -140,6 +142,9 @@ class RunData:
         features_key = repr((settings.modalities, features))
         stated_task = {name: settings.config.get(name) for name in TASK_SETTINGS}
         plan = choose_plan(settings, self.data.rows, self._is_study)
+        kind = named_task(stated_task["task"], score_range=stated_task["score_range"])
+        if plan.fits_probe and not stated_task["labels"] and (kind is None or "labels" in kind.defined_by):
+            stated_task["labels"] = with_unseen_classes(str(settings.run.model), self.data.rows)
         key = repr((features_key, fold_index, stated_task, plan, settings.run.model, settings.run.min_coverage))
         if key in self._splits:
             return self._splits[key]
@@ -189,7 +194,7 @@ class RunData:
         task_settings = task.settings()
         if not division.protocol.folds:
             # A class that no training row has is still a mistake, most likely of typing.
-            task_settings.pop("labels", None)
+            task_settings["labels"] = given["labels"]
             training = [row for row, split in zip(self.data.rows, division.names, strict=True) if split == "train"]
             task = infer_task(
                 training, **given | {name: task_settings[name] for name in given if name in task_settings}

@@ -18,6 +18,7 @@ from mvfa.options import checked, option, options_of, refuse_unknown
 from mvfa.placement import PlacementOptions
 from mvfa.reading import MIN_COVERAGE, MIN_COVERAGE_HELP, read_options
 from mvfa.starter import STARTER, locate_model
+from mvfa.tasks import TASK_SETTINGS, TASKS
 from mvfa.training.arguments import MVFATrainingArguments
 from mvfa.training.recipe_files import with_recipe
 
@@ -98,6 +99,10 @@ class Settings:
         run.model_type = _model_type(run)
         config_class = MODEL_TYPES[run.model_type].config
         config = _checked_options(config_class, take(_option_names(config_class)))
+        if run.model and not any(config.get(name) for name in TASK_SETTINGS):
+            source_task = TASKS.get(read_config(run.model, {}).get("task", ""))
+            if source_task and source_task.must_be_named:
+                config["task"] = source_task.name
         settings = cls(
             run=run,
             data=data,

@@ -258,8 +258,8 @@ class MVFAModel(AffectModel):
                 targets = self.task.answer_indices(labels, training=True)
                 losses = self.engine.loss(prompts, pseudo_tokens, answers, targets)
                 return AffectOutput(loss=losses.mean(), hidden_states=(fused.flatten(1),))
-            # The rest of the vocabulary matters only to the loss, and to answers of several tokens.
-            answers_only = labels is None and answers.depth == 1
+            # The rest of the vocabulary matters only to the loss of one right answer, and to answers of several tokens.
+            answers_only = answers.depth == 1 and (labels is None or not self.task.one_answer)
             token_log_probs = self.engine.score(prompts, pseudo_tokens, answers, answers_only)
             log_probs, greedy = token_log_probs.sum(-1), answers.greedy(token_log_probs.detach())
             answer_lengths = send(answers.real.sum(1), log_probs.device)  # type: ignore[assignment]
