@@ -39,6 +39,7 @@ EXTRAS = {
         "pillow>=13",
     ],
     "app": ["gradio>=6.34"],
+    "mosei": ["h5py>=3.16"],
     "quantization": ["bitsandbytes>=0.51,<0.53"],
 }
 EXTRAS["all"] = sorted({requirement for extra in EXTRAS.values() for requirement in extra})
