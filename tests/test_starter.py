@@ -67,6 +67,7 @@ def write_owners_files(root):
         "go/emotions.txt": EMOTIONS,
         "go/train.tsv": [f"train {text}\t{label}\tid" for text, label in lines[:70]],
         "go/dev.tsv": [f"dev {text}\t{label}\tid" for text, label in lines[:35]],
+        "go/test.tsv": ["a test line\t0\tid"],
         "xed/en-annotated.tsv": [f'"Well , [PERSON] , {number} !\t1, 8' for number in range(60)],
         "xed/neu_en.txt": [f"9\tIt is {number} past four." for number in range(60)],
     }
