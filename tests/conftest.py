@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from functools import cache
@@ -9,10 +10,26 @@ import pytest
 _CACHES = tempfile.TemporaryDirectory()
 os.environ |= {"HF_DATASETS_CACHE": _CACHES.name, "HF_ASSETS_CACHE": _CACHES.name, "OMP_NUM_THREADS": "1"}
 
+# The garbage collector would search the libraries' lasting objects again and again. The Trainer calls it in each run.
+gc.disable()
+
 import tiny  # noqa: E402
 
 import mvfa  # noqa: E402
 from mvfa_cli import main  # noqa: E402
+
+
+def pytest_collection_finish():
+    gc.freeze()
+    gc.enable()
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _freeze_what_lasts():
+    """Libraries that a module imports late, and the session's fixtures, are set aside from the collector too."""
+    yield
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
