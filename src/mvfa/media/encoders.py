@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ WINDOW = 30 * SAMPLE_RATE
 _FEWEST_SAMPLES = 640
 
 _SAMPLES_PER_BATCH = WINDOW // 2
+# While it loads a model, transformers changes global state, which two threads at once would not put back.
+_LOADING = Lock()
 
 
 def feature_dtype(device: torch.device) -> torch.dtype:
@@ -32,10 +35,11 @@ def feature_dtype(device: torch.device) -> torch.dtype:
 def load_model(auto_class: Any, name: str, revision: str | None, device: torch.device) -> Any:
     """Load a pretrained model in the dtype that suits the device, without moving it there."""
     try:
-        # On a GPU, transformers would otherwise download kernels, which are unpinned code and fail offline.
-        return auto_class.from_pretrained(
-            name, revision=revision, dtype=feature_dtype(device), trust_remote_code=False, use_kernels=False
-        )
+        with _LOADING:
+            # On a GPU, transformers would otherwise download kernels, which are unpinned code and fail offline.
+            return auto_class.from_pretrained(
+                name, revision=revision, dtype=feature_dtype(device), trust_remote_code=False, use_kernels=False
+            )
     except OSError as error:
         raise ValueError(f"{name!r} cannot be loaded: {hub_failure(error)}") from error
 
