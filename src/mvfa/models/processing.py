@@ -142,7 +142,7 @@ class AffectProcessor(ProcessorMixin):
         """
         if _is_encoded(data):
             return data
-        rows = self.extract(to_utterances(data, labels=labels))
+        rows = self.extract(to_utterances(data, labels=labels, several_labels=self.task.reads_several_labels))
         texts: Sequence[tuple[Any, int, bool]] = [(None, index, False) for index in range(len(rows))]
         if self.config.uses_text and rows:
             # Words that the model cannot read would outvote the voice, in their own row and as later rows' context.
