@@ -5,6 +5,7 @@ from threading import Lock
 from typing import Any
 
 from mvfa.models.inputs import as_row, check_column_names, items_of
+from mvfa.models.transitions import LatestTurns
 from mvfa.pipeline import MultimodalAffectPipeline
 from mvfa.shared_batches import run_alone
 from mvfa.utterance import Turn
@@ -42,6 +43,7 @@ class Conversation:
         with self._lock:
             self.context: tuple[Turn, ...] = ()
             self._turns = 0
+            self._speakers = LatestTurns()
             self._reading: Any = None
 
     def add(self, turn: str | Mapping[str, Any] | None = None, /, **columns: Any) -> Any:
@@ -65,9 +67,13 @@ class Conversation:
                 raise ValueError("A Conversation keeps the context itself. Add the earlier turns to it instead.")
             row = {"id": number, **given, **columns, "context": self.context}
             [example] = pipeline.preprocess([row], **preprocess)
+            if config.transition_prior:
+                example = self._speakers.link(example)
             reading = run_alone(pipeline.model.read_turn, example)
             [result] = pipeline.postprocess(pipeline.forward([example], **forward), **postprocess)
             self._turns = number
+            if config.transition_prior:
+                self._speakers.add(example)
             if example.text is not None:
                 self.context, self._reading = pipeline.processor.context_after(example), reading
         return result

@@ -203,7 +203,7 @@ class PrefixCache:
         if not blocks:
             return
         kept, bytes_per_token = self.kept, self.reader.bytes_per_token(instruction)
-        budget = _default_budget(self.reader.backbone.device, kept.nbytes) if budget is None else budget
+        budget = default_budget(self.reader.backbone.device, kept.nbytes) if budget is None else budget
         needed = _tokens(block for block in blocks if block not in kept.readings) * bytes_per_token
         has_others = not kept.readings.keys() <= set(blocks)
         if kept.origin != self._origin or (needed and has_others and kept.nbytes + needed > budget):
@@ -230,7 +230,7 @@ def _progress_bar(tokens: int, shown: bool) -> ProgressBar:
     )
 
 
-def _default_budget(device: torch.device, already_kept: int) -> float:
+def default_budget(device: torch.device, already_kept: int) -> float:
     """Return half of the memory that is free or already ours, after a pass's own, and on the host at most 8 GB."""
     if device.type == "cuda":
         return max(torch.cuda.mem_get_info(device)[0] + already_kept - 3 * PASS_BYTES, 0) / 2

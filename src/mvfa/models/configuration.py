@@ -15,6 +15,7 @@ from mvfa.media.recipe import FeatureRecipe
 from mvfa.models.centering import training_means
 from mvfa.models.familiarity import common_scripts
 from mvfa.models.migrations import FORMAT_VERSION, migrate_config
+from mvfa.models.transitions import check_prior
 from mvfa.options import checked, option, options_of, refuse_unknown
 from mvfa.pinning import pin
 from mvfa.starter import locate_model
@@ -82,6 +83,7 @@ class AffectConfig(PreTrainedConfig):
     modality_dropout: float = option(0.15, "Chance that training hides a modality of a row.", low=0, high=0.95)
     stream_noise: float = option(1.0, "Most noise added to streams in training, in standard deviations.", low=0)
     class_balance: float = option(0.0, "How far the choice of a class favours rare ones.", low=0, high=1)
+    transition_prior: bool = option(False, "Favour emotions that are near that of the speaker's previous turn.")
 
     format_version: int = FORMAT_VERSION
     base_model_name_or_path: str | None = None
@@ -188,7 +190,10 @@ class AffectConfig(PreTrainedConfig):
             name, revision = pin(backbone or cls.default_backbone, backbone_revision)
             chosen |= {"base_model_name_or_path": name, "base_model_revision": revision}
             chosen |= cls._from_backbone(load_config(name, revision=revision))
-        return cls(**chosen)
+        config = cls(**chosen)
+        if config.transition_prior:
+            check_prior(config, rows)
+        return config
 
     @classmethod
     def _suited_to(cls, rows: Sequence[Utterance]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoModel, PreTrainedConfig, PreTrainedMode
 from transformers.initialization import no_init_weights
 
 from mvfa.backbone.loading import max_positions
-from mvfa.backbone.prefix_cache import _default_budget as default_budget
+from mvfa.backbone.prefix_cache import default_budget
 from mvfa.hardware import fastest_dtype
 from mvfa.hub.checkpoint import backbone_hub_options
 from mvfa.models.configuration import AffectConfig

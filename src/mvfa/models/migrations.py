@@ -19,6 +19,7 @@ Weights = dict[str, Tensor]
 _FORMAT_1_FIELDS: dict[str, Settings] = {
     "all": {
         "class_balance": 0.0,
+        "transition_prior": False,
         "label_counts": None,
         "clip_deviations": 5.0,
         "benchmark_metrics": None,

@@ -27,6 +27,7 @@ from mvfa.models.configuration import AffectConfig
 from mvfa.models.familiarity import UNFAMILIAR, is_in_another_script
 from mvfa.models.inputs import as_rows, columns_of_keywords
 from mvfa.models.streams import describe_gaps, length_mask, matched_frames, pad_frames
+from mvfa.models.transitions import with_previous_turns
 from mvfa.starter import locate_model
 from mvfa.utterance import Turn, Utterance
 
@@ -49,6 +50,7 @@ class Example:
         target: What the task makes of its label, or `None` without one.
         batch_group: Rows with the same or close numbers are cheapest in the same batch.
         notes: What is irregular about it, for the `status` of its prediction.
+        previous: Its speaker's previous turn, for a model that has a `transition_prior`.
     """
 
     row: Utterance
@@ -57,6 +59,7 @@ class Example:
     target: Any
     batch_group: int
     notes: tuple[str, ...]
+    previous: "Example | None" = None
 
     @property
     def modalities(self) -> list[str]:
@@ -74,7 +77,8 @@ class Example:
     def without(self, modalities: Collection[str]) -> "Example":
         """Return a copy in which these modalities are missing."""
         streams = {name: frames for name, frames in self.streams.items() if name not in modalities}
-        return replace(self, text=None if "text" in modalities else self.text, streams=streams)
+        previous = self.previous and self.previous.without(modalities)
+        return replace(self, text=None if "text" in modalities else self.text, streams=streams, previous=previous)
 
 
 class Batch(BatchFeature):
@@ -155,7 +159,8 @@ class AffectProcessor(ProcessorMixin):
             notes = self._notes(row, text is not None, cut, streams)
             target = self.task.target(row) if labels and row.label is not None else None
             examples.append(Example(row, text, streams, target, batch_group, notes))
-        return center_examples(examples, self.config)
+        examples = center_examples(examples, self.config)
+        return with_previous_turns(examples) if self.config.transition_prior else examples
 
     def _notes(
         self, row: Utterance, has_text: bool, is_cut: bool, streams: Mapping[str, np.ndarray]

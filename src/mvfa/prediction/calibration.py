@@ -1,14 +1,18 @@
 """Giving a task the validation rows that it fits its calibration on."""
 
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from mvfa.models.processing import Example
+from mvfa.models.transitions import fit_prior
 from mvfa.prediction.predictions import Predictions
 from mvfa.sequences import evenly_spaced
 from mvfa.tasks import ValidationRows
+
+logger = logging.getLogger(__name__)
 
 MIN_ROWS = 50
 # Each modality is hidden in at most this many rows.
@@ -26,6 +30,8 @@ def fit_calibration(
     """
     predictions = predict(examples)
     if predictions.scored.sum() < min_rows:
+        if predictions.config.transition_prior:
+            logger.warning("transition_prior has no effect: choosing its strength takes %d validation rows.", min_rows)
         return None
 
     def with_each_modality_hidden() -> list[ValidationRows]:
@@ -37,7 +43,8 @@ def fit_calibration(
                 parts.append(validation_rows(predict(hidden)))
         return parts
 
-    return predictions.task.fit_calibration(validation_rows(predictions), with_each_modality_hidden)
+    calibration = predictions.task.fit_calibration(validation_rows(predictions), with_each_modality_hidden)
+    return fit_prior(predictions, predict, calibration) if predictions.config.transition_prior else calibration
 
 
 def validation_rows(predictions: Predictions) -> ValidationRows:

@@ -30,7 +30,7 @@ def match_labels(names: Iterable[str], known: Sequence[str]) -> dict[str, str]:
     """
     spellings = {name: _spelling(name) for name in names}
     matches: dict[str, str] = {}
-    for key in (_spelling, _meaning):
+    for key in (_spelling, meaning):
         free = {key(label): label for label in known if label not in matches.values()}
         for spelling in spellings.values():
             if spelling not in matches and key(spelling) in free:
@@ -42,5 +42,6 @@ def _spelling(name: str) -> str:
     return " ".join(name.casefold().replace("_", " ").split())
 
 
-def _meaning(name: str) -> str:
+def meaning(name: str) -> str:
+    """Return the one name that stands for a class's name and for all its synonyms."""
     return _MEANINGS.get(_spelling(name), _spelling(name))

@@ -1,6 +1,7 @@
 """The one loop that runs a model over rows, for the commands, the pipeline and the Trainer."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from accelerate.utils import send_to_device
 from mvfa.files import staged_file
 from mvfa.models.modeling import AffectModel
 from mvfa.models.processing import AffectProcessor, Example
+from mvfa.models.transitions import apply_prior
 from mvfa.prediction.predictions import Predictions
 from mvfa.processes import ALONE, Processes
 from mvfa.progress import ProgressBar
@@ -55,7 +57,8 @@ def predict_examples(
     arrays = map_batches(predict_batch, examples, batch_size, title, resume_folder, processes)
     unfamiliar = {name: arrays.pop(_UNFAMILIAR + name) for name in model.config.streams}
     loss = float(arrays.pop(_LOSS).mean(dtype=float)) if with_loss else None
-    return Predictions(model.config, examples, arrays, unfamiliar, loss)
+    predict_more = partial(predict_examples, model, processor, batch_size=batch_size, processes=processes, title=None)
+    return apply_prior(Predictions(model.config, examples, arrays, unfamiliar, loss), predict_more)
 
 
 @torch.no_grad()

@@ -76,7 +76,7 @@ class Classes(NamedClasses):
     name = "classes"
     subject = "emotion recognition"
     noun = "Emotion"
-    other_settings = ("class_balance",)
+    other_settings = ("class_balance", "transition_prior")
     main_metric = "weighted_f1"
     shown_metrics = (
         *("weighted_f1", "accuracy", "unweighted_accuracy", "macro_f1", "rater_accuracy", "majority_accuracy"),

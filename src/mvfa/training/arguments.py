@@ -112,6 +112,8 @@ class MVFATrainingArguments(TrainingArguments):
             rows: The number of labelled training rows.
             validates: Whether there are validation rows.
         """
+        if config.transition_prior and not self.calibrate:
+            raise ValueError("Calibration chooses the strength of transition_prior. Leave out --no_calibrate.")
         args = copy.copy(self)
         metric = config.get_task().selection_metric
         for name, value in {**config.training_defaults(max(rows, 1)), "metric_for_best_model": metric}.items():

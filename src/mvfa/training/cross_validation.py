@@ -107,10 +107,10 @@ class CrossValidatingTrainer(MVFATrainer):
             self.cross_validated = self.predict_held_out(self.judged)
 
     def predict_held_out(self, examples: Sequence[Example]) -> Predictions:
-        """Predict training rows, each with the weights that were trained without its fold."""
+        """Predict training rows, each with the weights that were trained without its fold, if it is in one."""
         folds, parts = self.folds_of(examples), []
         for fold in np.unique(folds):
-            with self._weights_in_use(self._fold_weights[fold]):
+            with self._weights_in_use(self._fold_weights.get(fold, {})):
                 parts.append(self.predict_rows(list(compress(examples, folds == fold))))
         order = folds.argsort(kind="stable").argsort()
         arrays = {name: np.concatenate([part.arrays[name] for part in parts])[order] for name in parts[0].arrays}

@@ -3,7 +3,7 @@ import pytest
 import tiny
 
 import mvfa
-from mvfa.models.mvfa.dialogues import cut_into_blocks
+from mvfa.models.dialogues import cut_into_blocks
 from mvfa.tasks import TASKS
 
 

@@ -11,9 +11,9 @@ from transformers import PreTrainedTokenizerBase
 from mvfa.backbone.answers import Answers
 from mvfa.backbone.loading import MAX_POSITIONS
 from mvfa.backbone.prompts import Block, Ids, Prompt
+from mvfa.models.dialogues import cut_into_blocks, dialogues_of, vary_dialogues
 from mvfa.models.mvfa.answer_tokens import one_token_answers
 from mvfa.models.mvfa.configuration_mvfa import MVFAConfig
-from mvfa.models.mvfa.dialogues import cut_into_blocks, dialogues_of, vary_dialogues
 from mvfa.models.mvfa.fusions import find_fusion
 from mvfa.models.mvfa.templates import parse_template
 from mvfa.models.processing import AffectProcessor, Example
