@@ -119,6 +119,22 @@ def draw_confusion(axes: Any, names: Sequence[str], counts: Sequence[Sequence[in
     axes.set(xlabel="Predicted (% of the true class)", ylabel="True")
 
 
+def draw_distribution(
+    axes: Any, cells: Points, ranges: Points, names: Sequence[str], mark: Sequence[float] = ()
+) -> None:
+    """Draw probabilities over a grid of two scores, the first from left to right, and a cross at `mark`."""
+    shares = np.array(cells)
+    across, up = (np.linspace(*ends, steps) for ends, steps in zip(ranges, shares.shape, strict=True))
+    axes.pcolormesh(across, up, shares.T, cmap="Blues", vmin=0)
+    for column, row in np.argwhere(shares >= 0.005):
+        share = shares[column, row]
+        style = {"color": "white" if share > 0.55 * shares.max() else "black", "fontsize": 8}
+        axes.text(across[column], up[row], f"{100 * share:.0f}", style, ha="center", va="center", in_layout=False)
+    if mark:
+        axes.plot(*mark, "x", color=ORANGE, markersize=11, markeredgewidth=2.5)
+    axes.set(xlabel=names[0].capitalize(), ylabel=names[1].capitalize())
+
+
 def name_rows(axes: Any, names: Sequence[str]) -> None:
     """Put one name at each whole number of the vertical axis, and make the figure tall enough for them."""
     width, height = FIGURE_SIZE

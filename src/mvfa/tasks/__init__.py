@@ -3,17 +3,21 @@
 from collections.abc import Sequence
 from typing import Any
 
+from mvfa.tasks.affect import Affect
 from mvfa.tasks.classes import Classes
 from mvfa.tasks.scores import Scores
+from mvfa.tasks.several_scores import SeveralScores
 from mvfa.tasks.task import Estimates, Task, ValidationRows
 from mvfa.utterance import Utterance
 
 __all__ = [
     "TASKS",
     "TASK_SETTINGS",
+    "Affect",
     "Classes",
     "Estimates",
     "Scores",
+    "SeveralScores",
     "Task",
     "ValidationRows",
     "find_task",
@@ -36,6 +40,7 @@ def register_task(task: type[Task]) -> type[Task]:
 
 register_task(Classes)
 register_task(Scores)
+register_task(Affect)
 
 
 def find_task(name: str) -> type[Task]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,10 @@ from mvfa.evaluation import charts
 from mvfa.evaluation.charts import Chart, Listing
 from mvfa.evaluation.metrics import benchmark_for, score_metrics
 from mvfa.tasks.task import Estimates, LinearModel, Task, ValidationRows, as_number, label_cell, review_threshold
-from mvfa.utterance import Utterance
+from mvfa.utterance import LabelValues, Utterance
+
+if TYPE_CHECKING:
+    from mvfa.tasks.several_scores import SeveralScores
 
 COVERAGE = 0.9
 # These stand for scores at equal steps from the lowest to the highest.
@@ -57,6 +60,8 @@ class ScoreHead(nn.Module):
 class Scores(Task):
     """A range of scores. Its estimates are `predictions` and their expected error `spread`, both (rows,).
 
+    Labels with a score for each of several names go under the same `--task`, and are handed to `SeveralScores`.
+
     Attributes:
         answers: The LLM's answers, which stand for scores at equal steps from `low` to `high`. By default they are
             signed tenths: the scores themselves for ±1, ±2 and ±3, and otherwise -3.0 to +3.0 stretched over the range.
@@ -79,7 +84,7 @@ class Scores(Task):
     other_settings = ("benchmark_metrics", "score_jitter", "decoding=median")
     main_metric = "mae"
     shown_metrics = (
-        *("mae", "corr", "r2", "acc2", "f1", "acc2_weak", "acc2_has0", "f1_has0", "acc2_non0", "f1_non0"),
+        *("mae", "corr", "ccc", "r2", "acc2", "f1", "acc2_weak", "acc2_has0", "f1_has0", "acc2_non0", "f1_non0"),
         *("acc3", "acc5", "acc7", "baseline_mae"),
     )
     calibration_metrics = ("interval_coverage", "interval_width")
@@ -108,7 +113,9 @@ class Scores(Task):
 
     @classmethod
     def recognises(cls, rows: Sequence[Utterance]) -> bool:
-        numbers = _numbers(rows)
+        if _have_names(rows):
+            return _several().recognises(rows)
+        numbers = [number for row in rows if (number := as_number(row.label)) is not None]
         if len(numbers) <= MOSTLY_NUMBERS * len(rows):
             return False
         if all(number.is_integer() for number in numbers):
@@ -119,28 +126,21 @@ class Scores(Task):
         return True
 
     @classmethod
-    def from_rows(cls, rows: Sequence[Utterance], **given: Any) -> Self:
-        """Without a given range, it is rounded outwards to whole numbers, and is symmetric if it spans zero."""
+    def from_rows(cls, rows: Sequence[Utterance], **given: Any) -> Any:
+        if _have_names(rows):
+            return _several().from_rows(rows, **given)
         if given["score_range"]:
             return cls(*_ends(given["score_range"]))
-        numbers = _numbers(rows)
+        numbers = [number for row in rows if (number := _score_of(row)) is not None]
         if not numbers:
             raise ValueError(f"{label_cell(rows[0])}: {rows[0].label!r} is not a score. Give --task classes.")
-        low, high = math.floor(min(numbers)), math.ceil(max(numbers))
-        reach = max(-low, high)
-        return cls(-reach, reach) if low < 0 < high else cls(low, high)
+        return cls(*covering_range(numbers, label_cell(rows[0])))
 
     @classmethod
-    def from_config(cls, config: Any) -> Self:
-        if config.class_balance:
-            raise ValueError("class_balance needs classes, and this model predicts scores.")
-        return cls(
-            *_ends(config.score_range),
-            answers=tuple(config.answers or ()),
-            benchmark=config.benchmark_metrics,
-            decoding=getattr(config, "decoding", "mean"),
-            jitter=getattr(config, "score_jitter", 0.0),
-        )
+    def from_config(cls, config: Any) -> Any:
+        if config.task_details:
+            return _several().from_config(config)
+        return cls(*_ends(config.score_range), **stored_settings(config), jitter=getattr(config, "score_jitter", 0.0))
 
     def settings(self) -> dict[str, Any]:
         return {"task": self.name, "score_range": [self.low, self.high]}
@@ -158,12 +158,21 @@ class Scores(Task):
         return {}
 
     def target(self, row: Utterance) -> float:
-        score = as_number(row.label)
-        if score is None:
-            raise ValueError(f"{label_cell(row)}: {row.label!r} is not a score. Correct it, or leave the cell empty.")
+        score = _score_of(row)
+        if score is not None:
+            return self.checked(score, row)
+        if isinstance(row.label, LabelValues):
+            raise ValueError(
+                f"{label_cell(row)}: the model predicts one score, but the row has {row.label}. "
+                "Choose its column with --columns label=NAME."
+            )
+        raise ValueError(f"{label_cell(row)}: {row.label!r} is not a score. Correct it, or leave the cell empty.")
+
+    def checked(self, score: float, row: Utterance, name: str = "") -> float:
+        """Return a row's score if it lies in the range. `name` is that of the score, if it is one of several."""
         if not self.low <= score <= self.high:
             raise ValueError(
-                f"{label_cell(row)}: the score {score:g} is outside {self.low:g} to {self.high:g}. "
+                f"{label_cell(row, name)}: the score {score:g} is outside {self.low:g} to {self.high:g}. "
                 "Correct it, or give --score_range LOW HIGH when training."
             )
         return score
@@ -225,10 +234,8 @@ class Scores(Task):
         return outputs
 
     def fit_calibration(self, rows: ValidationRows, hiding: Callable[[], list[ValidationRows]]) -> dict[str, Any]:
-        """Find by split conformal prediction how many spreads an interval must reach to either side."""
         spread = rows.outputs["spread"]
-        errors = ((rows.outputs["predictions"] - rows.targets).abs() / spread).sort().values
-        interval = errors[math.ceil((len(errors) + 1) * COVERAGE) - 1].item()
+        interval = conformal_reach((rows.outputs["predictions"] - rows.targets).abs() / spread)
         return {"interval": interval, "coverage": COVERAGE, "review_threshold": review_threshold(spread)}
 
     def columns(self, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -307,6 +314,13 @@ class Scores(Task):
 
     @classmethod
     def report_parts(cls, contents: dict[str, Any]) -> dict[str, Chart | Listing]:
+        if "scores" in contents:
+            return _several().report_parts(contents)
+        return {**cls.score_charts(contents), "mistakes": cls.mistakes_listing(contents["mistakes"])}
+
+    @staticmethod
+    def score_charts(contents: dict[str, Any]) -> dict[str, Chart]:
+        """Return the figures of one score."""
         points, ends = contents["points"], contents["score_range"]
         is_sample = len(points) < contents["rows"] - contents["invalid_rows"]
         return {
@@ -320,15 +334,56 @@ class Scores(Task):
                 contents["reliability"], ends, "Mean predicted score", "Mean true score"
             ),
             "risk_coverage": charts.risk_chart(contents["risk"], "Mean absolute error"),
-            "mistakes": charts.mistakes_listing(
-                contents["mistakes"], "Spread", "The largest errors relative to the spread that the model expected. "
-            ),
         }
 
+    @staticmethod
+    def mistakes_listing(mistakes: Sequence[Sequence[str]]) -> Listing:
+        """Return the table of the `mistakes` in a report's contents."""
+        explanation = "The largest errors relative to the spread that the model expected. "
+        return charts.mistakes_listing(mistakes, "Spread", explanation)
 
-def _numbers(rows: Sequence[Utterance]) -> list[float]:
-    numbers = (as_number(row.label) for row in rows)
-    return [number for number in numbers if number is not None]
+
+def covering_range(numbers: Sequence[float], cell: str) -> tuple[float, float]:
+    """Round the range of some scores outwards to whole numbers. It is symmetric if it spans zero."""
+    low, high = math.floor(min(numbers)), math.ceil(max(numbers))
+    if low == high:
+        raise ValueError(f"{cell}: every score is {low}. Leave the column out, or give --score_range LOW HIGH.")
+    reach = max(-low, high)
+    return (-reach, reach) if low < 0 < high else (low, high)
+
+
+def conformal_reach(errors: Tensor) -> float:
+    """Find by split conformal prediction how many spreads an interval must reach to either side.
+
+    Args:
+        errors: Those of held-out rows, in spreads. If they are too few to promise the coverage, the reach is infinite.
+    """
+    rank = math.ceil((len(errors) + 1) * COVERAGE)
+    return errors.sort().values[rank - 1].item() if rank <= len(errors) else math.inf
+
+
+def stored_settings(config: Any) -> dict[str, Any]:
+    """Return what every task of scores takes from a model's config, beside the range."""
+    if config.class_balance:
+        raise ValueError("class_balance needs classes, and this model predicts scores.")
+    decoding = getattr(config, "decoding", "mean")
+    return {"answers": tuple(config.answers or ()), "benchmark": config.benchmark_metrics, "decoding": decoding}
+
+
+def _several() -> type["SeveralScores"]:
+    # That class is made of `Scores`, so it cannot be imported before this module has run.
+    from mvfa.tasks.several_scores import SeveralScores
+
+    return SeveralScores
+
+
+def _score_of(row: Utterance) -> float | None:
+    """Return a row's one score. Raters' whole numbers come as votes, of which it is the mean."""
+    return row.label.mean_vote() if isinstance(row.label, LabelValues) else as_number(row.label)
+
+
+def _have_names(rows: Sequence[Utterance]) -> bool:
+    return any(isinstance(row.label, LabelValues) and row.label.mean_vote() is None for row in rows)
 
 
 def _ends(score_range: Sequence[float]) -> tuple[float, float]:
