@@ -5,6 +5,7 @@ from typing import Any
 
 from mvfa.tasks.affect import Affect
 from mvfa.tasks.classes import Classes
+from mvfa.tasks.labels import Labels
 from mvfa.tasks.scores import Scores
 from mvfa.tasks.several_scores import SeveralScores
 from mvfa.tasks.task import Estimates, Task, ValidationRows
@@ -16,6 +17,7 @@ __all__ = [
     "Affect",
     "Classes",
     "Estimates",
+    "Labels",
     "Scores",
     "SeveralScores",
     "Task",
@@ -39,6 +41,7 @@ def register_task(task: type[Task]) -> type[Task]:
 
 
 register_task(Classes)
+register_task(Labels)
 register_task(Scores)
 register_task(Affect)
 
