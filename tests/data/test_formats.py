@@ -198,6 +198,59 @@ def test_deap_drops_the_baseline_and_keeps_subjects_apart(write):
     assert load_utterances(folder, columns={"label": "arousal"})[0].label == "high"
 
 
+def test_kemdy20_joins_labels_transcripts_speech_and_signals(write, wav):
+    ids = [f"Sess01_script01_User00{speaker}_00{number}" for speaker, number in (("2M", 1), ("1F", 1), ("2M", 2))]
+    judged = ["disqust,2.5,3,disqust,2,3,disqust,3,3", "happy;sad,3,3,happy,4,3,sad,2,3", "sad,2,1.5,sad,2,1,sad,2,2"]
+    header = "Numb,Wav, ,Segment ID,Total Evaluation, , ,Eval01F, , ,Eval02M, , \n,start,end,"
+    lines = [f"{n},{n * 5},{n * 5 + 4},{ids[n]},{judged[n]}\n" for n in range(3)]
+    write("k/annotation/Sess01_eval.csv", header + ",Emotion,Valence,Arousal" * 3 + "\n" + "".join(lines))
+    write(f"k/wav/Session01/{ids[0]}.txt", "n/ 어/ 안녕+ 안녕 b/\n".encode("cp949"))
+    write("k/EDA/Session01/Sess01_script01_User002M.csv", f"1,t\n4,t\n0.5,t\n0.25,t,{ids[0]}\n0.75,t,{ids[0]}\n")
+    write("k/IBI/Session01/Sess01_script01_User002M.csv", f"1, IBI\n9.5,0.5,t,{ids[2]}\n")
+    folder = write(f"k/wav/Session01/{ids[0]}.wav", wav()).parents[2]
+
+    first, second, third = rows = load_utterances(folder)
+    assert (first.text, first.speaker, first.group, list(first.media)) == (
+        "어 안녕 안녕",
+        "User002M",
+        "Session01",
+        ["audio"],
+    )
+    assert (frames(rows, "eda"), frames(rows, "ibi")) == ([[0.25, 0.75], None, None], [None, None, [0.5]])
+    assert "clip not found" in second.notes[0] and third.turn == 10
+    expected = {
+        "five": [None, None, "sad"],
+        "seven": ["disgust", None, "sad"],
+        "votes": [{"disgust": 2}, {"happy": 1, "sad": 1}, {"sad": 2}],
+        "arousal": [3, 3, 1.5],
+    }
+    for choice, labels in expected.items():
+        assert [row.label for row in load_utterances(folder, columns={"label": choice})] == labels
+
+
+def test_mosei_emotions_are_paired_by_order_and_sentiment(write, tmp_path):
+    h5py = pytest.importorskip("h5py")
+    # Each segment has its start, its sentiment and six emotions. Video b has a segment that MMSA lacks.
+    videos = {
+        "a": [[9, -1, 0, 1, 1, 0, 0, 0], [-0.5, 1 / 3, 0, 0, 0, 2, 0, 1], [4, 0, 0, 0, 0, 0, 0, 0]],
+        "b": [[0, 2, 1, 0, 0, 0, 0, 0], [3, 2, 0, 1, 0, 0, 0, 0], [6, -2, 0, 0, 0, 0, 0, 1 / 3]],
+    }
+    with h5py.File(path := tmp_path / "CMU_MOSEI_Labels.csd", "w") as file:
+        for video, segments in videos.items():
+            file[f"All Labels/data/{video}/intervals"] = np.array(segments)[:, :1] + [0, 2]
+            file[f"All Labels/data/{video}/features"] = np.array(segments, np.float32)[:, 1:]
+    with pytest.raises(ValueError, match="Put MMSA's label"):
+        open_data(path)
+    clips = ["a,10,-1", "a,2,0.333333", "a,5,0", "b,0,2", "b,7,-2"]
+    write("label.csv", "video_id,clip_id,label,text,mode\n" + "".join(f"{clip},hi,train\n" for clip in clips))
+
+    data = open_data(path)
+    assert [row.label for row in data.rows] == [None, "surprise", None, None, "fear"]
+    assert "no emotion: 1. With a tie for the strongest: 1." in data.usage.notes[0]
+    tie, _, nothing, unpaired, _ = (row.label for row in load_utterances(path, columns={"label": "intensities"}))
+    assert (tie.leading(), set(nothing.values()), unpaired) == (["sad", "anger"], {0}, None)
+
+
 def test_real_meld_revisions_agree(real_data):
     rows = load_utterances(real_data / "as-published/meld")
     dev = [row for row in rows if row.split == "validation"]

@@ -3,8 +3,10 @@
 from mvfa.data.formats.clip_folders import ClipFolderSource, ExportFolderSource, MetadataSource
 from mvfa.data.formats.deap import DEAPSource
 from mvfa.data.formats.iemocap import IEMOCAPSource
+from mvfa.data.formats.kemdy20 import KEMDy20Source
 from mvfa.data.formats.meld import MELDSource
 from mvfa.data.formats.mmsa import MMSALabelSource, MMSAPickleSource
+from mvfa.data.formats.mosei_emotions import MOSEIEmotionSource
 from mvfa.data.formats.mse_adapter import MSEAdapterSource
 from mvfa.data.formats.objects import SavedDatasetSource
 from mvfa.data.formats.repositories import CardSource, ShardSource
@@ -26,6 +28,8 @@ FORMATS: list[type[Source]] = [
     MMSAPickleSource,
     IEMOCAPSource,
     DEAPSource,
+    KEMDy20Source,
+    MOSEIEmotionSource,
     MetadataSource,
     ShardSource,
     ClipFolderSource,

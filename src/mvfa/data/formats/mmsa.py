@@ -21,7 +21,7 @@ from mvfa.data.tables import read_table
 from mvfa.data.typed_numbers import decimal_mark, number_column
 from mvfa.utterance import Utterance
 
-_JOINT = "$_$"
+ID_JOINT = "$_$"
 _STREAMS = {"audio": "audio", "video": "vision"}
 _HEADER = ("video_id", "clip_id", "text", "label", "label_t", "label_a", "label_v", "annotation", "mode")
 _BARE_ROW = re.compile(rb"[^,\n]+,\d+,.*(,[-\d.]*){4},(Negative|Neutral|Positive),(train|valid|test)\s*\n")
@@ -72,7 +72,7 @@ class MMSAPickleSource(Source):
             features, notes = unpad(clips, origin)
             label = cells.get(label_key) if self.options.labels else None
             yield Utterance(
-                id=_JOINT.join(map(stored_text, np.ravel(cells.get("id", f"{split}_{number + 1}".lstrip("_"))))),
+                id=ID_JOINT.join(map(stored_text, np.ravel(cells.get("id", f"{split}_{number + 1}".lstrip("_"))))),
                 text=" ".join(map(stored_text, np.ravel(cells.get("raw_text", "")))),
                 label=_score(label, f"{origin}, column {label_key!r}"),
                 split=split_name(split),
@@ -115,7 +115,7 @@ class MMSALabelSource(Source):
         rows = []
         for position, cells in enumerate(row_cells(table.input_columns, len(table))):
             row = Utterance(
-                id=videos[position] + _JOINT + clips[position],
+                id=videos[position] + ID_JOINT + clips[position],
                 text=texts[position],
                 label=labels[position],
                 split=split_name(modes[position]),
@@ -171,7 +171,7 @@ def _length(cells: Mapping[str, Any], key: str) -> Any:
 
 def _grouped(rows: list[Utterance]) -> list[Utterance]:
     """Make each video a group, unless the published splits share videos, as those of CH-SIMS do."""
-    videos = [row.id.partition(_JOINT)[0] if _JOINT in row.id else "" for row in rows]
+    videos = [row.id.partition(ID_JOINT)[0] if ID_JOINT in row.id else "" for row in rows]
     if len(set(zip(videos, (row.split for row in rows), strict=True))) > len(set(videos)):
         return rows
     return [replace(row, group=video) for row, video in zip(rows, videos, strict=True)]
