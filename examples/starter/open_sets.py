@@ -1,5 +1,7 @@
 """Turn the owners' own files of the four open sets into the tables that the starter is trained from.
 
+Give the folders of the sets that you want. The starter needs all four.
+
     python examples/starter/open_sets.py --crema_d CREMA-D --goemotions google-research/goemotions/data \\
         --xed XED/AnnotatedData --librispeech LibriSpeech --output open-sets
 """
@@ -11,6 +13,20 @@ from pathlib import Path
 import pandas as pd
 
 CREMA_EMOTIONS = {"A": "anger", "D": "disgust", "F": "fear", "H": "joy", "N": "neutral", "S": "sadness"}
+CREMA_SENTENCES = {
+    "DFA": "Don't forget a jacket",
+    "IEO": "It's eleven o'clock",
+    "IOM": "I'm on my way to the meeting",
+    "ITH": "I think I have a doctor's appointment",
+    "ITS": "I think I've seen this before",
+    "IWL": "I would like a new alarm clock",
+    "IWW": "I wonder what this is about",
+    "MTI": "Maybe tomorrow it will be cold",
+    "TAI": "The airplane is almost full",
+    "TIE": "That is exactly what happened",
+    "TSI": "The surface is slick",
+    "WSI": "We'll stop in a couple of minutes",
+}
 # XED numbers these from 1.
 XED_EMOTIONS = ["anger", "anticipation", "disgust", "fear", "joy", "sadness", "surprise", "trust", "neutral"]
 
@@ -39,6 +55,7 @@ def crema_d(folder):
                 lambda actor: "test" if actor % 5 == 0 else "validation" if actor % 10 == 1 else "train"
             ),
             "group": "actor" + actors.astype(str),
+            "text": names.str.split("_").str[1].map(CREMA_SENTENCES),
             "label": names.str.split("_").str[2].str[0].map(CREMA_EMOTIONS),
             "audio": [(folder / "AudioWAV" / f"{name}.wav").resolve() for name in names],
             **{f"heard.{emotion}": votes[letter] for letter, emotion in CREMA_EMOTIONS.items()},
@@ -73,16 +90,22 @@ def librispeech(folder):
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    for name in ("crema_d", "goemotions", "xed", "librispeech", "output"):
-        parser.add_argument(f"--{name}", type=Path, required=True)
+    for name in ("crema_d", "goemotions", "xed", "librispeech"):
+        parser.add_argument(f"--{name}", type=Path)
+    parser.add_argument("--output", type=Path, required=True)
     args = parser.parse_args(arguments)
-    tables = {
-        "crema-d/clips.csv": crema_d(args.crema_d),
-        "goemotions/train.csv": goemotions(args.goemotions, "train"),
-        "goemotions/validation.csv": goemotions(args.goemotions, "dev"),
-        "xed.csv": xed(args.xed),
-        "librispeech/clips.csv": librispeech(args.librispeech),
-    }
+    tables = {}
+    if args.crema_d:
+        tables["crema-d/clips.csv"] = crema_d(args.crema_d)
+    if args.goemotions:
+        for split, part in (("train", "train"), ("validation", "dev"), ("test", "test")):
+            tables[f"goemotions/{split}.csv"] = goemotions(args.goemotions, part)
+    if args.xed:
+        tables["xed.csv"] = xed(args.xed)
+    if args.librispeech:
+        tables["librispeech/clips.csv"] = librispeech(args.librispeech)
+    if not tables:
+        parser.error("give the folder of at least one set")
     for name, table in tables.items():
         (args.output / name).parent.mkdir(parents=True, exist_ok=True)
         table.to_csv(args.output / name, index=False)
