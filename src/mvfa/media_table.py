@@ -14,6 +14,7 @@ from mvfa.data.identity import input_files
 from mvfa.data.input_cells import cell_columns
 from mvfa.data.loading import Data, open_with_any_labels
 from mvfa.data.options import COLUMNS, fold
+from mvfa.data.raters import are_ticks
 from mvfa.data.writing import check_table_path, write_table
 from mvfa.media.saved_features import extract_or_recall, save_features
 from mvfa.outputs import Outputs, check_writable
@@ -21,7 +22,7 @@ from mvfa.placement import single_device
 from mvfa.prediction.predictions import of_one_type
 from mvfa.processes import ALONE, Processes
 from mvfa.reading import read_data
-from mvfa.utterance import Label, LabelValues, Utterance
+from mvfa.utterance import LabelValues, Utterance, names_of
 
 _FIELDS = ("id", "split", "group", "dialogue", "turn", "start", "end", "channel", "face", "speaker", "text")
 # These stay even where they are empty, for the user to fill in.
@@ -68,7 +69,7 @@ def extract_table(
     if output is not None:
         arrays = [{name: each for name, each in row.streams.items() if name not in in_columns} for row in rows]
         saved = processes.from_main(lambda: save_features(arrays, recipe, features_folder(output)))
-    table = _tabulate(opened.rows, rows, saved, Path(output or "").parent)
+    table = _tabulate(opened.rows, rows, saved, _label_cells(opened), Path(output or "").parent)
     _add_own_columns(table, opened)
 
     def write() -> None:
@@ -92,32 +93,38 @@ def _streams_of_one_named_frame(rows: Sequence[Utterance]) -> set[str]:
 
 
 def _tabulate(
-    sources: Sequence[Utterance], extracted: Sequence[Utterance], saved: Sequence[Mapping[str, Path]], folder: Path
+    sources: Sequence[Utterance],
+    extracted: Sequence[Utterance],
+    saved: Sequence[Mapping[str, Path]],
+    labels: Sequence[Mapping[str, Any]],
+    folder: Path,
 ) -> pd.DataFrame:
     written = {name for arrays in saved for name in arrays}
-    names = dict.fromkeys(name for row in extracted if isinstance(row.label, LabelValues) for name in row.label)
     records = []
-    for source, row, arrays in zip(sources, extracted, saved, strict=True):
-        record = (
-            {name: getattr(row, name) for name in _FIELDS} | _label_cells(row.label, names) | {LANGUAGE: row.language}
-        )
+    for source, row, arrays, label_cells in zip(sources, extracted, saved, labels, strict=True):
+        record = {name: getattr(row, name) for name in _FIELDS} | label_cells | {LANGUAGE: row.language}
         record["context"] = json.dumps(list(map(asdict, row.context)), ensure_ascii=False) if row.context else None
         files = {**_files_of(source, written), **arrays}
         record |= {name: _path_from(folder, str(path)) for name, path in sorted(files.items())}
-        for stream, features in row.feature_names.items():
+        for stream, names in row.feature_names.items():
             if stream in row.streams and stream not in arrays:
-                record |= zip((f"{stream}.{name}" for name in features), row.streams[stream][0], strict=True)
+                record |= zip((f"{stream}.{name}" for name in names), row.streams[stream][0], strict=True)
         records.append(record | {STATUS: "; ".join(row.notes) or "ok"})
     table = pd.DataFrame(records).astype({"channel": "Int64", "face": "Int64"})
     is_empty = (table.isna() | table.eq("")).all()
     return table.drop(columns=[name for name in table if is_empty[name] and name not in _ALWAYS_KEPT])
 
 
-def _label_cells(label: Label | None, names: Collection[str]) -> dict[str, Any]:
-    """Return a row's label by column. `names` are those of the table's labels, if they are numbers for names."""
-    if not names:
-        return {"label": label}
-    return {f"label.{name}": label.get(name) if isinstance(label, LabelValues) else None for name in names}
+def _label_cells(data: Data) -> list[dict[str, Any]]:
+    """Return each row's label by column, in a form that reads back as it."""
+    labels: list[Any] = [row.label for row in data.rows]
+    named = [label for label in labels if isinstance(label, LabelValues)]
+    if not named:
+        return [{"label": label} for label in labels]
+    if data.options.several_labels and are_ticks(named):
+        return [{"label": label and (";".join(label.leading()) or "none")} for label in labels]
+    names = names_of(named)
+    return [{f"label.{name}": label and label.get(name) for name in names} for label in labels]
 
 
 def _files_of(row: Utterance, written: Collection[str]) -> dict[str, str | Path]:

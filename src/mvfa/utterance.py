@@ -80,6 +80,11 @@ class LabelValues(Mapping[str, float]):
 Label = str | float | LabelValues
 
 
+def names_of(labels: Sequence[LabelValues]) -> list[str]:
+    """Return every name. Those of the fullest label come first, since they are in the order of the table's columns."""
+    return list(dict.fromkeys([*max(labels, key=len), *sorted(set().union(*labels))]))
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Utterance:
     """One row of data. An empty string or `None` means that the row lacks the field.

@@ -4,6 +4,7 @@ import datasets
 import pandas as pd
 import pytest
 
+from mvfa import media_table
 from mvfa.data.inspection import describe
 from mvfa.data.loading import load_dataset, load_utterances, open_data
 from mvfa.data.rows import to_utterances
@@ -145,7 +146,24 @@ def test_a_data_set_is_known_again_whatever_the_order_of_its_names():
     assert source_fingerprint(first) == source_fingerprint(second)
 
 
+@pytest.mark.parametrize(
+    ("cells", "options"),
+    [
+        (["label", "Joy;fear", "none", ""], {"several_labels": True}),
+        (["label.joy,label.fear", "2,1", ",0.5", ","], {}),
+    ],
+)
+def test_an_extracted_table_has_the_same_labels(write, wav, monkeypatch, cells, options):
+    monkeypatch.setattr(media_table, "extract_or_recall", lambda rows, *_: (rows, {}))
+    monkeypatch.setattr(media_table, "save_features", lambda arrays, *_: arrays)
+    write("a.wav", wav())
+    path = write("a.csv", "\n".join([f"text,audio,{cells[0]}", *(f"hi,a.wav,{each}" for each in cells[1:])]))
+    table = media_table.extract_table(path, path.with_name("b.csv"))
+    assert ",".join(table.filter(like="label")) == cells[0]
+    assert labels(path.with_name("b.csv"), **options) == labels(path, **options)
+
+
 def test_inspect_describes_several_labels_and_scores(write):
     assert "2 names: joy (2), anger (1)" in describe(write("a.csv", "text,split,label\na,test,joy;anger\nb,test,joy\n"))
     path = write("b.csv", "text,split,label.valence,label.arousal\na,test,1.5,2\nb,test,2.5,4\n")
-    assert "valence 1.5 to 2.5, median 2; arousal 2 to 4, median 3" in describe(path)
+    assert "valence 1.5 to 2.5, mean 2; arousal 2 to 4, mean 3" in describe(path)

@@ -123,6 +123,12 @@ def test_inspection_shows_the_usage_the_protocol_and_overlaps(write):
         assert fact in text
 
 
+def test_inspection_carves_only_where_training_would():
+    rows = [{"text": f"line {number}", "label": "ab"[number % 2]} for number in range(400)]
+    assert "validation: 51 rows, carved" in describe(rows)
+    assert "carves none.\n\ntrain: 399 rows" in describe(rows[1:])
+
+
 def test_a_loaded_dataset_is_not_parsed_again(write, monkeypatch):
     data = load_dataset(write("a.csv", TABLE))
     monkeypatch.setattr(table_rows, "read_streams", None)

@@ -28,6 +28,7 @@ def worked_example(write, header="label", cells=str):
     ("content", "columns"),
     [
         ("id,text,rater,label\n1,a,x,joy\n2,b,x,fear\n1,a,y,Joy\n1,a,z,fear\n2,b,y,NA\n", None),
+        ("id,text,rater,label\n1,a b,x,joy\n2,b,x,fear\n1,a\xa0 b,y,joy.\n1,a b,z,ｆｅａｒ\n", None),
         ("text,Annotator ID,label\na,x,joy\nb,x,fear\na,y,joy\na,z,fear\n", None),
         ("id,text,who,label\n1,a,x,joy\n2,b,x,fear\n3,a,y,joy\n4,a,z,fear\n", {"rater": "who"}),
         ("text,Rater 1,rater2,rater_3\na,joy,joy,fear\nb,,fear,\n", None),
@@ -55,6 +56,13 @@ def test_an_item_keeps_the_cells_that_its_rows_share(write):
     assert dict(row.cells) == {"id": "1", "text": "a", "rater": None, "label": None, "shop": "north"}
 
 
+def test_a_row_of_totals_is_told_from_an_utterance_by_its_numbers(write):
+    rated = "text,rater1,rater2\na,1.5,2\nb,2,2\nc,1,3\n"
+    assert labels(write("a.csv", f"{rated}Total,1,2\n"))[-1] == 1.5
+    with pytest.raises(ValueError, match="row 5: 'Total' looks like a row of totals"):
+        labels(write("b.csv", f"{rated}Total,4.5,7\n"))
+
+
 def test_a_rater_counts_once(write):
     data = open_data(write("a.csv", "id,text,rater,label\n1,a,x,joy\n1,a,X,joy\n1,a,y,fear\n"))
     assert data.rows[0].label == {"joy": 1, "fear": 1}
@@ -79,6 +87,8 @@ def test_rows_that_contradict_each_other_are_refused(write, last, message):
 def test_a_table_with_one_rater_for_each_item_is_read_row_by_row(write):
     path = write("a.csv", "text,annotator,label\nThanks,x,joy\nThanks,x,calm\nb,y,fear\nc,y,joy\n")
     assert labels(path) == ["joy", "calm", "fear", "joy"]
+    calls = write("b.csv", "id,text,coder,label\ncall,Yes,x,joy\ncall,No,x,fear\ncall,Yes,x,calm\n")
+    assert labels(calls) == ["joy", "fear", "calm"]
 
 
 def test_without_labels_rows_are_joined_only_as_turns(write):

@@ -7,7 +7,6 @@ underscore, so that no user's column is taken for one.
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from mvfa.data.input_cells import cell_columns, row_cells
 from mvfa.data.options import NUMBER_COLUMNS, TEXT_COLUMNS, ReadOptions, split_name
 from mvfa.data.stream_columns import StreamFields
 from mvfa.data.tables.arrow_tables import frame_views
-from mvfa.utterance import Label, LabelValues, Turn, Utterance, rows_from_fields
+from mvfa.utterance import Label, LabelValues, Turn, Utterance, names_of, rows_from_fields
 
 ORIGIN = "_origin"
 OWN_COLUMNS = (ORIGIN, "_notes", "_media", "_left_out", "_feature_names", "_cells", "_ratings")
@@ -97,8 +96,7 @@ def _label_array(labels: Sequence[Label | None]) -> pa.Array:
     named = [label for label in labels if isinstance(label, LabelValues)]
     if not named:
         return pa.array(labels, pa.float64() if any(isinstance(each, float) for each in labels) else pa.string())
-    # The fullest label has the names in the order of the table's columns.
-    names = dict.fromkeys(chain(max(named, key=len), sorted(set().union(*named))), pa.float64())
+    names = dict.fromkeys(names_of(named), pa.float64())
     return pa.array([dict(label) if isinstance(label, LabelValues) else None for label in labels], pa.struct(names))
 
 

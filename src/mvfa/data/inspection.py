@@ -11,9 +11,10 @@ import numpy as np
 
 from mvfa.data.agreement import agreement_lines
 from mvfa.data.durations import clip_seconds
+from mvfa.data.extracted_tables import with_remembered_media
 from mvfa.data.loading import open_data, open_with_any_labels
 from mvfa.data.options import SPLITS
-from mvfa.data.splits import partition
+from mvfa.data.splits import CROSS_VALIDATION_ROWS, MIN_FOLDS, partition
 from mvfa.sequences import evenly_spaced
 from mvfa.utterance import LabelValues, Utterance
 
@@ -28,18 +29,25 @@ def describe(path_or_name: Any, **options: Any) -> str:
     Args:
         path_or_name, options: As for `open_data`.
     """
-    data = open_with_any_labels(open_data, path_or_name, **options)
+    data = with_remembered_media(open_with_any_labels(open_data, path_or_name, **options))
     rows = data.rows
     lines = [f"{data.name}: {len(rows):,} rows", *data.usage.lines(), *agreement_lines(rows)]
     names = [row.split for row in rows]
     if any(row.label is not None for row in rows):
+        trainable = sum(row.label is not None and row.split in ("", "train") for row in rows)
+        cross_validates = MIN_FOLDS <= trainable < CROSS_VALIDATION_ROWS and "validation" not in names
         try:
-            division = partition(rows)
+            division = partition(rows, carve=not cross_validates)
         except ValueError as error:
             lines.append(f"Cannot be trained on as it is: {error}")
         else:
             names = division.names
-            lines.append(division.protocol.sentence())
+            if cross_validates:
+                lines.append(
+                    f"With under {CROSS_VALIDATION_ROWS} labelled rows, training cross-validates and carves none."
+                )
+            if not cross_validates or division.protocol.given:
+                lines.append(division.protocol.sentence())
             if division.repeats:
                 origins = [rows[position].origin for position in division.repeats[:3]]
                 lines.append(f"Among the repeats: {'; '.join(origins)}.")
@@ -69,7 +77,10 @@ def _named_numbers(labels: Sequence[LabelValues]) -> str:
             columns[name].append(value)
     if all(value in (0, 1) for values in columns.values() for value in values):
         return f"{len(columns):,} names: {_counts(Counter({name: int(sum(each)) for name, each in columns.items()}))}"
-    spreads = [f"{name} {_spread(np.round(values, 3).tolist())}" for name, values in columns.items()]
+    spreads = []
+    for name, values in columns.items():
+        rows = f" in {len(values):,} rows" if len(values) < len(labels) else ""
+        spreads.append(f"{name} {min(values):.3g} to {max(values):.3g}, mean {np.mean(values):.3g}{rows}")
     return f"a number for each of {len(columns):,} names: {'; '.join(spreads[:_SHOWN])}"
 
 

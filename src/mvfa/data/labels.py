@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from bisect import insort
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -26,6 +27,7 @@ _MISSING_CODES = {9, 55, 66, 77, 88, 97, 98, 99, 100, 255, 777, 888, 997, 998, 9
 _FAR = 3
 _ROWS_TO_JUDGE_RANGE = 20
 _STRAY_SHARE = 0.1
+_JOINED_REASON = "looks like several labels or a tie. If several apply to a row, pass --task labels"
 FAR_REASON = "lies far from the other labels, like a code for a missing answer or a total"
 UNCLEAR_ADVICE = (
     "Correct them, or pass --unclear_labels drop to read them as missing, or --unclear_labels keep to take them as "
@@ -41,7 +43,7 @@ def read_labels(table: RawTable, options: ReadOptions) -> list[Any]:
     """Return each row's label, or `None` where it is missing.
 
     The labels are scores (floats) if all are numbers and some are not whole, and otherwise class names. Spellings of
-    one class that differ in letter case or spaces take the commonest of them.
+    one class that differ in letter case, spaces, Unicode form or a final full stop take the commonest of them.
 
     Raises:
         ValueError: Some labels are unclear, and `options.unclear_labels` does not say what to do with them.
@@ -55,8 +57,7 @@ def read_labels(table: RawTable, options: ReadOptions) -> list[Any]:
         for find, reason in _CHECKS:
             unclear = find(counts, {text: numbers[text] for text in counts if text in numbers})
             if unclear and options.unclear_labels is None:
-                message = _refusal(table, typed, unclear, reason)
-                raise SeveralLabelsError(message) if find is joined_labels else ValueError(message)
+                raise _refusal(table, typed, unclear, reason)
             _leave_out(unclear, counts, table)
 
     labels: dict[str, Any] = {}
@@ -65,8 +66,12 @@ def read_labels(table: RawTable, options: ReadOptions) -> list[Any]:
     else:
         commonest: dict[str | float, str] = {}
         for text, _ in counts.most_common():
-            labels[text] = commonest.setdefault(numbers.get(text, text.casefold()), text)
+            labels[text] = commonest.setdefault(numbers.get(text, _plain_spelling(text)), text)
     return [labels.get(text) for text in typed]
+
+
+def _plain_spelling(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
 
 
 def label_texts(table: RawTable) -> list[str]:
@@ -218,19 +223,19 @@ def far_numbers(counts: Counter[Any], numbers: Mapping[Any, float]) -> list[Any]
 
 
 _CHECKS = (
-    (joined_labels, "looks like several labels or a tie. If several apply to a row, pass --task labels"),
+    (joined_labels, _JOINED_REASON),
     (_words_among_numbers, "is not a number, as the other labels are"),
     (_numbers_among_words, "is a number among names of classes"),
     (far_numbers, FAR_REASON),
 )
 
 
-def _refusal(table: RawTable, typed: list[str], unclear: list[str], reason: str) -> str:
+def _refusal(table: RawTable, typed: list[str], unclear: list[str], reason: str) -> ValueError:
     wanted = set(unclear)
     rows = [row for row, text in enumerate(typed) if text in wanted]
     message = f"{table.place(rows[0], 'label')}: {typed[rows[0]][:60]!r} {reason}."
     if len(rows) > 1:
         message += f" {len(rows):,} rows have such labels: {list_names(unclear)}."
     if any(re.fullmatch(r"\d+,\d+", text) for text in unclear):
-        message += " If they are scores with a decimal comma, pass --decimal ','."
-    return f"{message} {UNCLEAR_ADVICE}"
+        return ValueError(f"{message} If they are scores with a decimal comma, pass --decimal ','. {UNCLEAR_ADVICE}")
+    return (SeveralLabelsError if reason == _JOINED_REASON else ValueError)(f"{message} {UNCLEAR_ADVICE}")

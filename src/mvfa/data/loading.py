@@ -160,9 +160,9 @@ def open_with_any_labels(opener: Callable[..., Data], path_or_name: Any, **optio
     """Call `open_data` or its like for a command that has no task, and so takes several labels where it finds them."""
     try:
         return opener(path_or_name, **options)
-    except SeveralLabelsError as error:
+    except SeveralLabelsError:
         data = opener(path_or_name, **options | {"several_labels": True})
-        data.usage.notes.append(f"Read with several labels a row, which training would refuse without a task: {error}")
+        data.usage.notes.append("Some cells hold several labels or a tie. They were read as --task labels reads them.")
         return data
 
 
@@ -252,7 +252,7 @@ def _open_recordings(name: str, path: Path, subtitles: PathLike | None, options:
         raise ValueError(
             f"{name} is in no format that mvfa reads. Give a table ({', '.join(READERS)}), a folder with tables named "
             "train, validation and test, a recording, a folder of clips, or the files of MELD, MMSA, MSE-Adapter, "
-            "IEMOCAP or DEAP. In Python, whatever datasets.load_dataset returns can be given too. "
+            "IEMOCAP, DEAP or KEMDy20. In Python, whatever datasets.load_dataset returns can be given too. "
             f"{hint if tables else ''}".rstrip()
         )
     options.refuse(["unclear_labels", *LAYOUT_OPTIONS], f"the recordings at {name}")

@@ -61,18 +61,17 @@ def with_raters_joined(rows: list[Utterance], table: RawTable, options: ReadOpti
     Args:
         rows: One for each of the table's.
     """
-    column = next(
-        (name for name in ("rater", *table.columns) if name in table.columns and _RATER_NAMES.fullmatch(name)), ""
-    )
+    candidates = [name for name in table.columns if _RATER_NAMES.fullmatch(name)]
     # Without labels, the rows matter only as turns, which must not stand in their own context.
     is_wanted = any(row.label is not None or row.dialogue for row in rows)
-    if not column or not is_wanted or options.renames.get("rater") == "":
+    if not candidates or not is_wanted or options.renames.get("rater") == "":
         return rows
-    items = _items(rows, has_ids="id" in table.headers)
-    if len(items) == len(rows):
+    column = "rater" if "rater" in candidates else candidates[0]
+    raters = [name.casefold() for name in table.texts(column)]
+    items = _items(rows, raters, has_ids="id" in table.headers)
+    if not any(_has_several(item, raters) for item in items):
         return rows
 
-    raters = [name.casefold() for name in table.texts(column)]
     distinct = [_once_for_each_rater(item, rows, raters, table, column) for item in items]
     # An item keeps the cells on which its rows agree.
     cells = {
@@ -93,24 +92,27 @@ def with_raters_joined(rows: list[Utterance], table: RawTable, options: ReadOpti
     return joined
 
 
-def _items(rows: Sequence[Utterance], has_ids: bool) -> list[list[int]]:
-    """Return the positions of each item's rows. They share an id or, where no ids repeat, all that a model reads."""
+def _items(rows: Sequence[Utterance], raters: Sequence[str], has_ids: bool) -> list[list[int]]:
+    """Return the positions of each item's rows. They share all that a model reads, and their id if raters share ids."""
     contents = list(map(_content, rows))
-    ids = [(row.dialogue, row.id) for row in rows]
-    places = [(row.split, each) for row, each in zip(rows, ids, strict=True)]
-    keys: Sequence[Hashable] = contents
-    if has_ids and len(set(places)) < len(rows):
-        for item in _grouped(places):
-            _refuse_difference(item, rows, contents, "has the same id, but another text, speaker, time or clip")
-        # Ids are local to a split, so rows of two splits are one item's only if their content is the same too.
-        keys = list(zip(ids, contents, strict=True))
-    items = _grouped(keys)
-    if keys is contents and len(rows) < _RATERS_PER_ITEM * len(items):
-        items = _grouped(list(zip(ids, contents, strict=True)) if has_ids else range(len(rows)))
+    # Ids are local to a split and a dialogue.
+    same_ids = _grouped([(row.split, row.dialogue, row.id) for row in rows]) if has_ids else []
+    shared_ids = [item for item in same_ids if _has_several(item, raters)]
+    for item in shared_ids:
+        _refuse_difference(item, rows, contents, "has the same id, but another text, speaker, time or clip")
+    items = _grouped(contents)
+    if shared_ids or len(rows) < _RATERS_PER_ITEM * len(items):
+        items = _grouped([(row.id, each) for row, each in zip(rows, contents, strict=True)]) if has_ids else []
     splits = [row.split for row in rows]
     for item in items:
-        _refuse_difference(item, rows, splits, "is the same item in another split, which would inflate the scores")
-    return items
+        if _has_several(item, raters):
+            _refuse_difference(item, rows, splits, "is the same item in another split, which would inflate the scores")
+    return [[item[at] for at in part] for item in items for part in _grouped([splits[row] for row in item])]
+
+
+def _has_several(item: Sequence[int], raters: Sequence[str]) -> bool:
+    """Whether an item has several raters. Each row without a name is another rater's."""
+    return len({raters[row] or row for row in item}) > 1
 
 
 def _grouped(keys: Sequence[Hashable]) -> list[list[int]]:
@@ -126,7 +128,8 @@ def _content(row: Utterance) -> Hashable:
         for frames in row.streams.values()
     ]
     files = sorted([*row.media.values(), *row.left_out.values()])
-    return row.text, row.speaker, row.group, row.dialogue, row.turn, row.start, row.end, row.context, *streams, *files
+    place = row.speaker, row.group, row.dialogue, row.turn, row.start, row.end, row.context
+    return " ".join(row.text.split()), *place, *streams, *files
 
 
 def _refuse_difference(item: Sequence[int], rows: Sequence[Utterance], values: Sequence[Any], fault: str) -> None:
@@ -134,14 +137,15 @@ def _refuse_difference(item: Sequence[int], rows: Sequence[Utterance], values: S
     if other is not None:
         raise ValueError(
             f"{rows[item[0]].origin}: {rows[other].origin} {fault}. One item's rows must differ only in their rater "
-            "and label. If each row is an item of its own, pass --columns rater="
+            "and label. Name the column that tells items apart with --columns id=NAME, or read each row on its own "
+            "with --columns rater="
         )
 
 
 def _once_for_each_rater(
     item: Sequence[int], rows: Sequence[Utterance], raters: Sequence[str], table: RawTable, column: str
 ) -> list[int]:
-    """Return an item's rows without those that repeat a rater's label. Each row without a name is another rater's."""
+    """Return an item's rows without those that repeat a rater's label."""
     kept: dict[str | int, int] = {}
     for row in item:
         earlier = kept.setdefault(raters[row] or row, row)

@@ -23,6 +23,8 @@ _LARGE_ROWS = 2000
 # With fewer speakers, holding out two of them would cost half of the training rows.
 _MIN_SPEAKERS = 5
 _MIN_TRAINING_SHARE = 0.4
+# Below this many labelled rows, the validation rows that could be set aside are too few to calibrate on.
+CROSS_VALIDATION_ROWS = 400
 MIN_FOLDS = 3
 NO_FOLD = -1
 # Where speakers share a few stock answers, keeping the speakers apart matters more than those repeats.

@@ -6,8 +6,11 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from mvfa.data.options import ReadOptions, fold
 from mvfa.data.raw_table import RawTable, as_text, is_empty
+from mvfa.data.typed_numbers import parse_number
 
 # A header is looked for among this many rows.
 HEAD_ROWS = 30
@@ -84,8 +87,19 @@ def refuse_totals(table: RawTable, options: ReadOptions) -> None:
     """Refuse a last row of totals. Its mean label and features would pass for an utterance that lacks its text."""
     last = {fold(header): cells[-1] for header, cells in table.columns.items()}
     first_cell = next(iter(last.values()), "")
-    if fold(first_cell).rstrip(":") in _TOTALS and is_empty(last.get(options.renames.get("text", "text"))):
+    if fold(first_cell).rstrip(":") not in _TOTALS:
+        return
+    # Where the word stands in the column of texts, it may be an utterance, and only the numbers tell.
+    if is_empty(last.get(options.renames.get("text", "text"))) or any(map(_ends_on_its_sum, table.columns.values())):
         raise ValueError(f"{table.origins[-1]}: {first_cell!r} looks like a row of totals. Remove it.")
+
+
+def _ends_on_its_sum(cells: Sequence[Any]) -> bool:
+    try:
+        *numbers, last = (parse_number(cell, "," if "," in str(cell) else ".") for cell in cells)
+    except (ValueError, TypeError):
+        return False
+    return last not in numbers and len(numbers) > 2 and bool(np.isclose(np.nansum(numbers), last, rtol=1e-3))
 
 
 def _extra_header_rows(header: Row, below: Sequence[Row]) -> int:
