@@ -96,7 +96,7 @@ def _tabulate(
     sources: Sequence[Utterance],
     extracted: Sequence[Utterance],
     saved: Sequence[Mapping[str, Path]],
-    labels: Sequence[Mapping[str, Any]],
+    labels: Sequence[dict[str, Any]],
     folder: Path,
 ) -> pd.DataFrame:
     written = {name for arrays in saved for name in arrays}

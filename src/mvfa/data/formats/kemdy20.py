@@ -14,6 +14,7 @@ from mvfa.files import read_text
 from mvfa.utterance import Label, Utterance
 
 _SEGMENT = re.compile(r"(?P<dialogue>Sess(?P<session>\d+)_script\d+)_(?P<speaker>User\d+[FM])_\d+")
+# The positions of two columns in a session's table of labels.
 _START, _ID = 1, 3
 _FIVE = ("angry", "happy", "neutral", "sad", "surprise")
 # The transcripts mark noises and breaths as in `n/` and `b/`, and unclear or repeated words with the other signs.
@@ -51,7 +52,8 @@ class KEMDy20Source(Source):
 
     def _session(self, file: Path, choice: str, signals: dict[str, dict[str, np.ndarray]]) -> Iterator[Utterance]:
         # The first header row names who judged, the consensus first. The second names what they judged.
-        _, judged, *lines = [*csv.reader(read_text(file, None).splitlines()), [], []]
+        lines = csv.reader(read_text(file, None).splitlines()[1:])
+        judged = next(lines, [])
         columns = [at for at, name in enumerate(judged) if name.strip().lower() == _judged(choice)]
         for number, cells in enumerate(lines, 3):
             if not any(cells):
