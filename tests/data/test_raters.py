@@ -53,7 +53,7 @@ def test_raters_scores_and_ticks_become_means(write):
 
 def test_an_item_keeps_the_cells_that_its_rows_share(write):
     (row,) = load_utterances(write("a.csv", "id,text,rater,label,shop\n1,a,x,joy,north\n1,a,y,fear,north\n"))
-    assert dict(row.cells) == {"id": "1", "text": "a", "rater": None, "label": None, "shop": "north"}
+    assert dict(row.cells) == {"id": "1", "text": "a", "shop": "north"}
 
 
 def test_a_row_of_totals_is_told_from_an_utterance_by_its_numbers(write):

@@ -78,6 +78,7 @@ def with_raters_joined(rows: list[Utterance], table: RawTable, options: ReadOpti
         header: [values[item[0]] if all(values[row] == values[item[0]] for row in item) else None for item in items]
         for header, values in cell_columns(rows).items()
     }
+    cells = {header: values for header, values in cells.items() if any(value is not None for value in values)}
     joined = []
     for item, own_cells in zip(distinct, row_cells(cells, len(items)), strict=True):
         ratings = tuple(label for row in item if (label := rows[row].label) is not None)
@@ -155,6 +156,6 @@ def _once_for_each_rater(
             raise ValueError(
                 f"{table.place(row, column)}: {table[column][row]!r} gave this item another label in "
                 f"{rows[earlier].origin}. Keep one of the two. If they are different items, name the column that "
-                "tells them apart: --columns id=NAME."
+                "tells them apart with --columns id=NAME, or read each row on its own with --columns rater="
             )
     return list(kept.values())
