@@ -14,8 +14,9 @@ from mvfa.media.recipe import FeatureRecipe
 from mvfa_cli import main
 from mvfa_cli.parsing import Parser
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+LINKING_PAGES = [*PAGES, ROOT / "CHANGELOG.md", *ROOT.glob("model_cards/*.md"), *ROOT.glob("examples/*/README.md")]
 PUBLISHED = "org/mvfa-chatglm3-meld"
 
 
@@ -24,8 +25,29 @@ def blocks(page, language):
 
 
 def commands(page):
-    lines = "".join(blocks(page, "bash")).replace("\\\n", " ").splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("mvfa ")]
+    """Return the arguments of each command. In a console block a command follows `$`, and the rest is its output."""
+    text = "".join(blocks(page, "(?:bash|console)")).replace("\\\n", " ")
+    return [shlex.split(line, comments=True) for line in re.findall(r"^(?:\$ )?mvfa (.*)", text, re.MULTILINE)]
+
+
+def runnable_commands(page):
+    """The other commands need the user's own files, a server or the Hub, so only their flags are checked."""
+    return [each for each in commands(page) if {"sample", "runs/sample"} & {*each} and each[0] not in ("app", "push")]
+
+
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL | re.MULTILINE)
+
+
+def links(page):
+    """Return the file and the anchor of each link within the repository."""
+    found = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose(page))
+    return [((page.parent / target).resolve() if target else page, anchor) for target, anchor in found]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +57,9 @@ def sample_run(backbone, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if runnable_commands(page) or blocks(page, "python")], ids=lambda page: page.name
+)
 def test_the_examples_run(page, backbone, sample_run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(mvfa.MVFAConfig, "default_backbone", backbone())
@@ -47,10 +71,7 @@ def test_the_examples_run(page, backbone, sample_run, tmp_path, monkeypatch):
     )
     monkeypatch.setattr(FeatureRecipe.__init__.__wrapped__, "__defaults__", small)
     shutil.copytree(sample_run, PUBLISHED)
-    # The others need the user's own files, a server or the Hub. The next test checks their flags.
-    runnable = [
-        each for each in commands(page) if {"sample", "runs/sample"} & {*each} and each[0] not in ("app", "push")
-    ]
+    runnable = runnable_commands(page)
     if not any(each[0] == "train" for each in runnable):
         shutil.copytree(sample_run, "runs/sample")
     write(tmp_path / "interview.mp4", babble(1), [scene()] * 4)
@@ -59,8 +80,8 @@ def test_the_examples_run(page, backbone, sample_run, tmp_path, monkeypatch):
     exec("\n".join(blocks(page, "python")), {})
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_command_has_known_flags_and_every_link_a_target(page, monkeypatch):
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_every_command_has_known_flags(page, monkeypatch):
     parse = Parser.parse
 
     def stop(*arguments):
@@ -70,9 +91,18 @@ def test_every_command_has_known_flags_and_every_link_a_target(page, monkeypatch
     for arguments in commands(page):
         with pytest.raises(SystemExit):
             main(arguments)
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-        linked = page.parent / target if target else page
-        assert linked.exists()
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_every_link_has_a_target():
+    broken = [
+        f"{page.relative_to(ROOT)} links to {target}#{anchor}"
+        for page in LINKING_PAGES
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert broken == []
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs" / "README.md"
+    assert {*index.parent.glob("*.md")} - {target for target, _ in links(index)} == {index}
