@@ -26,7 +26,7 @@ from transformers import set_seed
 import mvfa
 from mvfa.data.loading import open_data
 from mvfa.hardware import fastest_dtype
-from mvfa.prediction.label_names import match_labels
+from mvfa.tasks.label_names import match_labels
 
 SETFIT_STEPS = 100
 

@@ -10,13 +10,13 @@ from typing import Any
 from mvfa.data.usage import list_names
 from mvfa.files import write_json
 from mvfa.inference import Predictor, check_prediction_options
-from mvfa.prediction.label_names import match_labels
 from mvfa.prediction.loop import BATCH_SIZE
 from mvfa.prediction.predictions import Predictions
 from mvfa.prediction.robustness import robustness_table
 from mvfa.prediction.summary import summarize
 from mvfa.reading import MIN_COVERAGE, check_coverage, modalities_of
 from mvfa.run_files.selection import score_unseen, select_rows
+from mvfa.tasks.label_names import match_labels
 from mvfa.utterance import LabelValues, Utterance
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from mvfa.models.processing import Example
-from mvfa.models.transitions import fit_prior
 from mvfa.prediction.predictions import Predictions
+from mvfa.prediction.transitions import fit_prior
 from mvfa.sequences import evenly_spaced
 from mvfa.tasks import ValidationRows
 

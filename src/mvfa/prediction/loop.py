@@ -12,8 +12,8 @@ from accelerate.utils import send_to_device
 from mvfa.files import staged_file
 from mvfa.models.modeling import AffectModel
 from mvfa.models.processing import AffectProcessor, Example
-from mvfa.models.transitions import apply_prior
 from mvfa.prediction.predictions import Predictions
+from mvfa.prediction.transitions import apply_prior
 from mvfa.processes import ALONE, Processes
 from mvfa.progress import ProgressBar
 from mvfa.sequences import batches

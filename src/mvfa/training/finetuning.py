@@ -13,9 +13,9 @@ from mvfa.models.configuration import AffectConfig
 from mvfa.models.layers import ByStream
 from mvfa.models.migrations import migrate_weights
 from mvfa.models.modeling import AffectModel
-from mvfa.prediction.label_names import match_labels
 from mvfa.tasks import Task
 from mvfa.tasks.class_names import distinct_classes, names_in
+from mvfa.tasks.label_names import match_labels
 from mvfa.utterance import Utterance
 
 # A table with fewer labels than this, or with a class that is rarer than this, may well lack a class by chance.

@@ -1,4 +1,4 @@
-from mvfa.prediction.label_names import match_labels
+from mvfa.tasks.label_names import match_labels
 
 KNOWN = ["joy", "neutral", "sadness"]
 
