@@ -21,7 +21,8 @@ from mvfa.training.study_plan import StudyOptions, read_plan
 # The widths of the published audio and video features.
 WIDTHS = {"ch-sims-v2": (25, 177), "meld": (64, 64), "cherma": (1024, 2048)}
 MVFA = [f"mvfa-{llm}-{data}" for llm in ("chatglm3", "llama2", "qwen3") for data in WIDTHS]
-PAPERS = [*MVFA, "almt-mosi", "almt-mosei", "almt-ch-sims", "emtds-iemocap", "emtds-deap"]
+EMTDS = [f"emtds-{data}" for data in ("iemocap", "deap", "mosei", "kemdy20")]
+PAPERS = [*MVFA, "almt-mosi", "almt-mosei", "almt-ch-sims", *EMTDS]
 FAMILIES = {"chatglm3": "glm", "llama2": "llama", "qwen3": "qwen3", "smollm2": "llama"}
 OURS = "mvfa-smollm2-meld"
 TRAINING = {
@@ -121,7 +122,8 @@ def test_a_recipe_trains_with_flags_overriding_it(name, backbone, tmp_path):
         rows = [{key: row[key] for key in ("text", "label", "split")} for row in rows]
         np.save(tmp_path / "signal.npy", np.random.default_rng(0).normal(size=(256, 4)))
         signals = dict.fromkeys(read_recipe(name)["signals"], "signal.npy")
-        flags |= {} if signals else as_speech(rows, tmp_path)
+        flags |= as_speech(rows, tmp_path) if "audio" in read_recipe(name)["modalities"] else {}
+        signals |= {"video": "signal.npy"} if "video" in read_recipe(name)["modalities"] else {}
         data.write_text("".join(json.dumps(row | signals) + "\n" for row in rows))
 
     results = mvfa.train(recipe=name, data=data, output_dir=tmp_path / "run", **flags)
@@ -155,7 +157,7 @@ def test_the_recipes_work_on_the_real_configs_of_their_backbones(llm, tmp_path):
 
 
 def test_the_papers_plan_is_valid():
-    tables = read_plan("paper")
+    tables = StudyOptions(plan="paper").tables()
     metrics = {
         "scores": sims_metrics(predictions=[0, 1], references=[0, 1]),
         "classes": class_metrics(predictions=["a"], references=["a"], labels=["a"]),
@@ -181,4 +183,15 @@ def test_the_papers_plan_is_valid():
         types = {changes.get("model_type") for changes in table.variants.values()}
         assert types == {None, "tfn", "lmf", "mult", "misa", "self_mm"}
     assert len({table.title for table in tables}) == len(tables)
+
+
+def test_the_papers_plan_has_emt_dss_tables_only_where_their_data_is(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "data" / "kemdy20").mkdir(parents=True)
+    recipes = {table.settings["recipe"] for table in StudyOptions(plan="paper").tables()}
+    assert recipes & {*EMTDS} == {"emtds-kemdy20"}
+    assert "its data is not at data/cmu-mosei/CMU_MOSEI_Labels.csd" in caplog.text
+    for table in read_plan("paper")[-2:]:
+        for own in table.rows("emtds", list, str).values():
+            mvfa.EMTDSConfig(**Settings.of(table.settings | own | {"output_dir": "out"}).config).refuse_unused(own)
     assert StudyOptions().seeds == [0, 1111, 2222, 3333, 4444]

@@ -1,5 +1,6 @@
 """What a study trains: its tables, and the variants that are their rows."""
 
+import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +12,8 @@ from zlib import crc32
 from mvfa.models.registry import MODEL_TYPES
 from mvfa.options import option, refuse_unknown
 from mvfa.training.recipe_files import read_toml
+
+logger = logging.getLogger(__name__)
 
 PAPER_SEEDS = [0, 1111, 2222, 3333, 4444]
 STUDIES = Path(__file__).with_name("studies")
@@ -46,7 +49,7 @@ class StudyOptions:
     def tables(self) -> list["Table"]:
         """Return the plan's tables, or the one that the flags describe."""
         if self.plan:
-            return read_plan(self.plan)
+            return _available(read_plan(self.plan))
         variants: Any = self.variants or {}
         return [Table("Study", ablations=self.ablations or [], variants=variants)]
 
@@ -61,6 +64,7 @@ class Table:
         ablations: Names of built-in sets of further rows.
         variants: Further rows, each with the settings that it changes.
         published: By row and metric, the values to show beside ours.
+        optional: Whether the study leaves it out if there is nothing at the path of its `data`.
     """
 
     title: str
@@ -69,6 +73,7 @@ class Table:
     ablations: list[str] = field(default_factory=list)
     variants: dict[str, dict[str, Any]] = field(default_factory=dict)
     published: dict[str, dict[str, float]] = field(default_factory=dict)
+    optional: bool = False
 
     def rows(
         self, model_type: str, modalities: Callable[[], Sequence[str]], task: Callable[[], str]
@@ -108,6 +113,19 @@ def read_plan(name: str) -> list[Table]:
     for table in tables:
         refuse_unknown(table, Table.__dataclass_fields__, f"a table of the plan {name}")
     return [Table(**{"title": f"Table {number}"} | table) for number, table in enumerate(tables, start=1)]
+
+
+def _available(tables: list[Table]) -> list[Table]:
+    """Leave out the optional tables whose data is not there, and say so."""
+    kept = []
+    for table in tables:
+        if table.optional and not Path(data := table.settings.get("data", "")).exists():
+            logger.warning("Left out %r, since its data is not at %s.", table.title, data)
+        else:
+            kept.append(table)
+    if not kept:
+        raise ValueError("The data of none of the plan's tables is there.")
+    return kept
 
 
 def folder_name(changes: Mapping[str, Any]) -> str:
