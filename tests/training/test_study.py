@@ -119,6 +119,33 @@ def test_rows_without_a_label_are_not_scored_even_if_a_fold_has_no_others(tmp_pa
     assert comparison.runs.set_index("fold")["accuracy"].to_dict() == accuracies
 
 
+@pytest.mark.parametrize(
+    ("task", "labels", "column"),
+    [
+        ("labels", ["anger;fear", "joy", "none"], "macro_precision"),
+        (
+            "scores",
+            [{"valence": 1, "acceptance": 2}, {"valence": 5}, {"valence": 3, "acceptance": 5}],
+            "corr.acceptance",
+        ),
+        ("affect", [{"valence": valence, "arousal": 6 - valence} for valence in (1, 5, 3)], "ccc.arousal"),
+    ],
+    ids=["labels", "scores", "affect"],
+)
+def test_a_study_compares_models_on_every_kind_of_label(tmp_path, monkeypatch, task, labels, column):
+    monkeypatch.setattr("mvfa.training.comparison.RESAMPLES", 10)
+    label_of = dict(zip(tiny.WORDS, labels, strict=True))
+    rows = [
+        {"label": label_of[row["label"]], "group": row["group"], "video": row["video"]} for row in tiny.make_rows(64)
+    ]
+    settings = tiny.QUICK | {"data": rows, "task": task, "model_type": "lmf", "seed": 0, "max_steps": 1}
+    [comparison] = mvfa.study(output_dir=tmp_path, variants={"Self-MM": {"model_type": "self_mm"}}, **settings).tables
+    figures = comparison.summary.iloc[1]
+    assert figures["difference_low"] <= figures["difference_high"]
+    percent = 100 if task == "labels" else 1
+    assert float(comparison.cells()[column][1]) == pytest.approx(percent * figures[f"{column}_mean"], abs=0.01)
+
+
 def test_rows_in_memory_give_the_study_that_their_file_gives(tmp_path):
     rows = [{name: row[name] for name in ("id", "label", "audio")} for row in tiny.make_rows(40, "scores")]
     forms = {"file": tiny.write_rows(tmp_path / "rows.jsonl", rows), "frame": pd.DataFrame(rows)}

@@ -124,7 +124,7 @@ def _notes(outcomes: Mapping[str, Outcome]) -> list[str]:
     if not all(outcome.can_be_paired_with(first) for outcome in outcomes.values()):
         notes.append("A variant with other test rows or another task has no difference.")
     if first.costs:
-        notes.append("Seconds are the mean of one run's steps and evaluations, without an LLM's one read of the text.")
+        notes.append("Seconds are the mean of one run's steps and evaluations, without the one read of the text.")
     notes += dict.fromkeys(outcome.protocol for outcome in outcomes.values())
     if uncalibrated := sum(outcome.uncalibrated for outcome in outcomes.values()):
         total = sum(len(tables) for outcome in outcomes.values() for tables in outcome.tables.values())

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from mvfa.evaluation.charts import BLUE, ORANGE, Chart, Listing, name_rows, shorten
 from mvfa.evaluation.metrics import is_better_lower
-from mvfa.report.figures import METRIC_NAMES, draw_figure
+from mvfa.report.figures import draw_figure, metric_title
 from mvfa.report.rendering import to_svg
 from mvfa.tasks.tables import has_prediction, predictions_and_labels
 from mvfa.training.comparison import Outcome
@@ -53,7 +53,7 @@ def _spread_chart(comparison: Comparison) -> Chart:
         axes.plot(single_runs[metric], variants.get_indexer(single_runs["variant"]), "o", color=BLUE, alpha=0.5)
         axes.plot(comparison.summary[f"{metric}_mean"], range(len(variants)), "|", color=ORANGE, markersize=18, mew=2.5)
         axes.xaxis.set_major_formatter(lambda value, _: shown(metric, value))
-        axes.set(xlabel=METRIC_NAMES.get(metric, metric), ylim=(len(variants) - 0.4, -0.6))
+        axes.set(xlabel=metric_title(metric), ylim=(len(variants) - 0.4, -0.6))
 
     unit, better = "one fold of one seed" if has_folds else "one seed", "Lower" if is_better_lower(metric) else "Higher"
     return Chart("Every run", f"Each dot is {unit}, and the bar is the table's figure. {better} is better.", draw)
@@ -80,7 +80,7 @@ def _by_fold(comparison: Comparison) -> Listing | None:
         return None
     means = folds.pivot_table(metric, "fold", "variant", sort=False, dropna=False)
     rows = [[fold, *map(partial(shown, metric), values)] for fold, values in means.iterrows()]
-    return Listing(f"{METRIC_NAMES.get(metric, metric)} by fold", ["Fold", *means], rows, "The mean over the seeds.")
+    return Listing(f"{metric_title(metric)} by fold", ["Fold", *means], rows, "The mean over the seeds.")
 
 
 def _by_person(outcomes: Mapping[str, Outcome], metric: str) -> Listing | None:
@@ -101,5 +101,5 @@ def _by_person(outcomes: Mapping[str, Outcome], metric: str) -> Listing | None:
         ]
         rows.append([shorten(str(name), MAX_NAME_CHARACTERS), f"{count:,}", *map(partial(shown, metric), scores)])
     subset = f" These are the {MAX_PEOPLE} of {len(counts):,} with the most rows." if len(counts) > MAX_PEOPLE else ""
-    title = f"{METRIC_NAMES.get(metric, metric)} by {unit}"
+    title = f"{metric_title(metric)} by {unit}"
     return Listing(title, [unit.capitalize(), "Rows", *paired], rows, f"The mean over the seeds.{subset}")

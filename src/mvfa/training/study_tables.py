@@ -16,7 +16,7 @@ REPORT_NAME = "report.html"
 # These of a run's results say what it cost. Each has its heading and its format.
 COSTS = {"trainable_parameters": ("trained parameters", ",.0f"), "train_runtime": ("training seconds", ",.1f")}
 # These rates are shown in percent, as the papers show them. Any other metric is shown as it is.
-_RATE = re.compile(r"acc|f1|r2$")
+_RATE = re.compile(r"acc|f1|r2$|precision|recall|match")
 # pandas' own escaping leaves out half of these, and captions altogether.
 _LATEX = str.maketrans(
     {
@@ -131,7 +131,9 @@ def shown(metric: str, value: float | None, sign: str = "") -> str:
     """Return a metric's value as the tables show it, or an empty text if there is none."""
     if value is None or pd.isna(value):
         return ""
-    return f"{100 * value:{sign}.2f}" if _RATE.search(metric) else f"{value:{sign}.3f}"
+    # A dot is followed by the user's name for one of several scores.
+    is_rate = _RATE.search(metric.partition(".")[0])
+    return f"{100 * value:{sign}.2f}" if is_rate else f"{value:{sign}.3f}"
 
 
 def _markdown(text: str) -> str:

@@ -167,6 +167,18 @@ def test_self_mm_gives_a_modality_that_contradicts_the_label_a_label_of_its_own(
     assert second[0, 2] < 0
 
 
+def test_self_mm_generates_labels_only_for_the_scores_that_a_row_has():
+    rows = [row | {"label": {"valence": 1 + at % 5, "arousal": 5 - at % 5}} for at, row in enumerate(rows_of(count=5))]
+    rows[0]["label"] = {"arousal": 5}
+    model, processor = build("self_mm", rows)
+    model.fit_statistics(processor.encode(rows), processor)
+    assert model.train()(**processor(rows), row_indices=torch.arange(5)).loss.isfinite()
+    generated = dict(zip(model.task.scales, model.generator.labels[:, 1].T.tolist(), strict=True))
+    low, high = model.task.scales["valence"]
+    assert generated["valence"] == pytest.approx([0, *(6 * (score - low) / (high - low) - 3 for score in (2, 3, 4, 5))])
+    assert generated["arousal"][0] == 3
+
+
 def test_self_mm_refuses_to_train_without_its_own_tasks():
     model, processor = build("self_mm", rows_of(count=3))
     with pytest.raises(ValueError, match="row_indices"):

@@ -28,6 +28,17 @@ def test_every_fusion_learns_without_any_text_or_backbone(tmp_path, settings):
     assert mvfa.predict(model, processor, ROWS, labels=True).metrics()["accuracy"] > 0.85
 
 
+@pytest.mark.parametrize("settings", FUSIONS, ids=str)
+def test_every_fusion_takes_raters_votes(settings):
+    model, processor = build(**settings)
+
+    def loss(label):
+        return model(**processor([row | {"label": label} for row in ROWS[:4]])).loss.item()
+
+    assert loss({"joy": 3, "anger": 0}) == pytest.approx(loss("joy"))
+    assert loss({"joy": 3, "anger": 1}) == pytest.approx(0.75 * loss("joy") + 0.25 * loss("anger"), rel=0.01)
+
+
 def test_a_missing_modality_is_a_vacuous_opinion():
     model, processor = build()
     output = model(**processor([ROWS[0], ROWS[0] | {"video": None}]))

@@ -44,7 +44,7 @@ class LabelGenerator(nn.Module):
     def __init__(self, rows: int, views: int, outputs: int, width: int) -> None:
         super().__init__()
         self.labels = nn.Buffer(torch.zeros(rows, views, outputs), persistent=False)
-        self.visits = nn.Buffer(torch.zeros(rows, views, 1), persistent=False)
+        self.visits = nn.Buffer(torch.zeros(rows, views, outputs), persistent=False)
         # These are the sum and the number of the features on the positive and on the negative side of each output.
         self.sums = nn.Buffer(torch.zeros(2, views, outputs, width), persistent=False)
         self.counts = nn.Buffer(torch.zeros(2, views, outputs), persistent=False)
@@ -61,10 +61,11 @@ class LabelGenerator(nn.Module):
 
         Args:
             present: (rows, views), true where a row has the view.
-            given: (rows, outputs), the rows' own labels.
+            given: (rows, outputs), the rows' own labels. Where one is NaN, the generated labels stay 0.
             rows: The rows' positions among the training rows.
         """
-        distances, given, counted = self.relative_distances(features), given[:, None], present[..., None]
+        distances, counted = self.relative_distances(features), present[..., None] & ~given[:, None].isnan()
+        given = given[:, None].nan_to_num()
         visits = self.visits[rows] + counted
         # A row's first visit keeps its own label, and so does an output that has not yet seen both of its sides.
         can_shift = (visits > 1) & (self.counts > 0).all(0)
@@ -88,7 +89,7 @@ class SelfMMModel(BaselineModel):
 
     def build(self) -> None:
         config, widths, size = self.config, self.modality_widths(), self.config.hidden_size
-        self.outputs = 1 if self.task.scales else len(self.task.answers)
+        self.outputs = len(self.task.scales) or len(self.task.answers)
         self.encoders = ModalityEncoders(widths, size, config.dropout, LSTMEncoder)
         self.fusion = nn.Sequential(nn.Dropout(config.dropout), nn.Linear(len(widths) * size, size), nn.ReLU())
         self.unimodal = ByStream({name: nn.Sequential(nn.Linear(size, size), nn.ReLU()) for name in widths})
@@ -105,11 +106,14 @@ class SelfMMModel(BaselineModel):
         return dict(self.generator.named_buffers())
 
     def signed_labels(self, labels: Tensor) -> Tensor:
-        """Return (rows, outputs) between ±LIMIT: a score itself, or each class against all the others."""
+        """Return (rows, outputs) between ±LIMIT: each score itself, or whether each class or label applies.
+
+        A score that a row lacks is NaN.
+        """
         if not self.task.scales:
-            return LIMIT * (2 * self.task.answer_weights(labels) - 1)
-        [(low, high)] = self.task.scales.values()
-        return LIMIT * (2 * (labels[:, None] - low) / (high - low) - 1)
+            return LIMIT * (2 * self.task.answer_directions(labels) - 1)
+        low, high = labels.new_tensor(list(self.task.scales.values())).T
+        return LIMIT * (2 * (labels.view(len(labels), -1) - low) / (high - low) - 1)
 
     def fuse(self, modalities: dict[str, Frames], supervision: Supervision | None) -> tuple[Tensor, Tensor | float]:
         vectors, present = self.encoders(modalities)
@@ -129,7 +133,7 @@ class SelfMMModel(BaselineModel):
             has_view = torch.cat([present.any(1, keepdim=True), present], dim=1)
             generated = self.generator(views, has_view, given, supervision.row_indices.to(self.device))[:, 1:]
         # A modality's task counts most where its label differs from the row's.
-        weights = (generated - given[:, None]).abs().tanh() * present[..., None]
+        weights = (generated - given[:, None]).abs().tanh().nan_to_num() * present[..., None]
         return fused, self.config.unimodal_weight * (weights * (predicted - generated).abs()).sum(1).mean()
 
 
