@@ -15,6 +15,7 @@ from mvfa_cli.parsing import choices_of, shown_default
 
 PAGE = Path(__file__).parents[1] / "docs" / "settings.md"
 BUILT_IN = ("mvfa", "almt", "emtds", "tfn", "lmf", "mult", "misa", "self_mm")
+TASKS = ("classes", "labels", "scores", "affect")
 INTRODUCTION = """# Settings
 
 These are the flags of `mvfa train` and `mvfa study`, and the keywords of `mvfa.train` and `mvfa.study`. A flag
@@ -25,13 +26,14 @@ A list is typed with spaces, as in `--views max mean`. A switch is turned off by
 `--data` may be a plain argument. The flags `--epochs`, `--lr`, `--batch_size` and `--output` are short for
 `--num_train_epochs`, `--learning_rate`, `--per_device_train_batch_size` and `--output_dir`.
 Where the default is *from the data*, a run logs the value that it chose, and `run.json` stores it.
+Where none is shown, the meaning gives it. The [glossary](glossary.md) explains terms such as entry, tail and stream.
 
 `make settings` writes this page from the code, and a test keeps the two alike."""
 
 
 def row(option):
     # Other tests register models and tasks of their own.
-    choices = {"model_type": BUILT_IN, "task": ("classes", "scores")}.get(option.name) or choices_of(option)
+    choices = {"model_type": BUILT_IN, "task": TASKS}.get(option.name) or choices_of(option)
     meaning = option.metadata["help"] + (f" Choices: {', '.join(choices)}." if choices else "")
     default = f"`{shown_default(option)}`" if shown_default(option) else ""
     default = "from the data" if option.metadata.get("from_data") else default

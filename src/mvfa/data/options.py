@@ -69,7 +69,7 @@ class ReadOptions:
     )
     subset: str | None = option(None, "The subset to read, where a data set's card lists several.")
     encoding: str | None = option(None, "The encoding of text files. By default UTF-8, or UTF-16 where it is marked.")
-    decimal: str | None = option(None, "The decimal mark, . or , (by default the one that the numbers show).")
+    decimal: str | None = option(None, "The decimal mark, a point or a comma; by default what the numbers show.")
     sheet: str | None = option(None, "The sheet to read, in a workbook that has several with data.")
     time_unit: Literal["s", "ms"] | None = option(
         None, "The unit of start and end. By default seconds, unless they look like something else."

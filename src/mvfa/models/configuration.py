@@ -59,10 +59,12 @@ class AffectConfig(PreTrainedConfig):
 
     task: str | None = option(None, "What to predict; inferred from the labels.", from_data=True)
     labels: list[str] | None = option(
-        None, "The classes, in order; by default those of the training rows.", from_data=True
+        None, "The classes or labels, in order; by default those of the training rows.", from_data=True
     )
     score_range: list[float] | None = option(
-        None, "LOW HIGH of the scores, or of each of several; by default it covers the training rows.", from_data=True
+        None,
+        "LOW HIGH of the scores, once or for each of several; by default it covers the training rows.",
+        from_data=True,
     )
     benchmark_metrics: Literal["ch-sims", "mosi", "none"] | None = option(
         None, "Further metrics of scores; by default CH-SIMS's for ±1 and MOSI's for ±3.", from_data=True
@@ -82,7 +84,7 @@ class AffectConfig(PreTrainedConfig):
     dropout: float = option(0.1, "Dropout in the trained layers.", low=0, high=0.95)
     modality_dropout: float = option(0.15, "Chance that training hides a modality of a row.", low=0, high=0.95)
     stream_noise: float = option(1.0, "Most noise added to streams in training, in standard deviations.", low=0)
-    class_balance: float = option(0.0, "How far the choice of a class favours rare ones.", low=0, high=1)
+    class_balance: float = option(0.0, "How far the choice of a class favours rare ones, from 0 to 1.", low=0, high=1)
     transition_prior: bool = option(False, "Favour emotions that are near that of the speaker's previous turn.")
 
     format_version: int = FORMAT_VERSION

@@ -51,7 +51,9 @@ class MVFATrainingArguments(TrainingArguments):
     load_best_model_at_end: bool | None = option(None, "End on the best checkpoint; by default if there is one.")
     greater_is_better: bool | None = option(None, "By default as suits the metric.")
     save_steps: float = option(500, "Steps between checkpoints, with the save strategy steps.")
-    metric_for_best_model: str | None = option(None, "By default weighted_f1 for classes and mae for scores.")
+    metric_for_best_model: str | None = option(
+        None, "By default weighted_f1 for classes, mean_average_precision for labels, and mae for scores."
+    )
     logging_steps: float = option(50, "Steps between logs.")
     logging_nan_inf_filter: bool = option(False, "Hide non-finite losses from the log.")
     remove_unused_columns: bool = option(False, "The processor chooses the columns.")
@@ -60,7 +62,9 @@ class MVFATrainingArguments(TrainingArguments):
 
     early_stopping_patience: int = option(8, "Evaluations without a new best before stopping; 0 never stops.")
     weight_averaging: float = option(0.15, "Evaluate a running mean over about this share of the steps; 0 for none.")
-    preamble_budget_gb: float | None = option(None, "Memory for kept keys and values; by default half of what is free.")
+    preamble_budget_gb: float | None = option(
+        None, "Memory for what is kept of the text; by default half of what is free, and on a CPU at most 8."
+    )
     calibrate: bool = option(True, "Calibrate confidence on the validation rows when training ends.")
 
     def __post_init__(self) -> None:

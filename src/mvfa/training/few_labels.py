@@ -5,14 +5,12 @@ from dataclasses import dataclass
 
 from transformers import AutoConfig
 
-from mvfa.data.splits import MIN_FOLDS
+from mvfa.data.splits import CROSS_VALIDATION_ROWS, MIN_FOLDS
 from mvfa.models.mvfa.configuration_mvfa import MVFAConfig
 from mvfa.run_files.split_record import SplitRecord
 from mvfa.training.settings import Settings, is_incidental
 from mvfa.utterance import Utterance
 
-# Below this many labelled rows, the validation rows that could be set aside are too few to calibrate on.
-CROSS_VALIDATION_ROWS = 400
 # A probe's cost grows with the cube of the rows, so it takes no more than this.
 PROBE_ROWS = 2000
 # It sees only a stream's mean frame, so with this many rows of sequences the adapter learns more.

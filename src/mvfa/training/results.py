@@ -72,13 +72,13 @@ class Results:
             protocol = f"{protocol} {raters.sentence()}"
         results = cls(metrics, protocol, test)
         if isinstance(trainer, CrossValidatingTrainer):
-            results._add_cross_validation(trainer)
+            results._add_cross_validation(run, trainer)
             if run.settings.run.report and len(run.config.modalities or ()) > 1:
                 with trainer.model.on_calibration_rows():
                     results.contributions = score_conditions(trainer.predict_held_out, trainer.model, trainer.judged)
         return results
 
-    def _add_cross_validation(self, trainer: CrossValidatingTrainer) -> None:
+    def _add_cross_validation(self, run: ResolvedRun, trainer: CrossValidatingTrainer) -> None:
         """Add the held-out folds' metrics, and the intervals that so few rows call for."""
         self.cross_validated = trainer.cross_validated
         # The calibration was fitted to these rows, and would flatter them.
@@ -88,6 +88,8 @@ class Results:
             self.metrics |= _prefixed("test", _interval(self.test))
         if isinstance(trainer, ProbeTrainer):
             self.metrics |= {"probe_kept": trainer.is_kept}
+        # A model of another task had no answers of this kind, so it has no score from before.
+        if isinstance(trainer, ProbeTrainer) and run.source and type(run.source.get_task()) is type(trainer.model.task):
             self.metrics |= _prefixed("cv_before", _without_confidence(trainer.before))
             if self.test is not None and self.is_tested:
                 before = trainer.predict_as_before(self.test.examples)

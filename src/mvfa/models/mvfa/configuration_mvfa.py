@@ -56,7 +56,9 @@ class MVFAConfig(AffectConfig):
     default_backbone = "HuggingFaceTB/SmolLM2-135M"
 
     layout: Literal["fast", "paper"] | None = option(None, "Where the pseudo-tokens stand; by default fast.")
-    prompt_language: Literal["en", "zh"] = option("en", "Language of the prompt; by default that of the text.")
+    prompt_language: Literal["en", "zh"] = option(
+        "en", "Language of the prompt; by default zh if most texts are Chinese."
+    )
     template: str | None = option(None, "Your own prompt, with the slots {text}, {pseudo} and {answers}.")
     entry_depth: float | None = option(
         None,
@@ -71,7 +73,9 @@ class MVFAConfig(AffectConfig):
         None, "Show earlier turns of the dialogue; by default in the fast layout.", from_data=True
     )
     use_speakers: bool | None = option(None, "Show speakers' names; by default in the fast layout.", from_data=True)
-    context_tokens: int = option(192, "Most tokens in a block of a dialogue.", low=1)
+    context_tokens: int = option(
+        192, "Most tokens of a dialogue that are read together, which bounds the earlier turns.", low=1
+    )
     context_overlap: float = option(0.25, "Share of a block that may repeat the turns before it.", low=0, high=0.9)
     context_dropout: float = option(0.2, "Share of dialogues trained without context or true names.", low=0, high=1)
     text_layers: list[float] | None = option(
@@ -82,7 +86,10 @@ class MVFAConfig(AffectConfig):
     )
     text_dropout: float = option(0.2, "Dropout on the text's features.", low=0, high=0.95)
     text_scale: float = option(
-        1.0, "Size of the text's features; by default less than 1 for a few scripted sentences.", low=0, from_data=True
+        1.0,
+        "Size of the text's features; by default 1, or less if the rows repeat under 64 texts.",
+        low=0,
+        from_data=True,
     )
 
     fusion: str = option("mvfa", "mvfa, mse, almt, or a name given to register_fusion.")
