@@ -56,5 +56,19 @@ def scores(rows, values):
     return Predictions(MVFAConfig(score_range=[-3, 3]), examples_of(rows), arrays)
 
 
+def several_scores(rows, values):
+    """`values` has each row's valence, from 1 to 5, and anger, from 0 to 3."""
+    config = MVFAConfig(task="scores", score_range=[1, 5, 0, 3], task_details={"names": ["valence", "anger"]})
+    arrays = {"predictions": np.array(values), "spread": np.ones_like(values), "review_score": np.ones(len(values))}
+    return Predictions(config, examples_of(rows), arrays)
+
+
+def several_labels(rows, probabilities):
+    probabilities = np.array(probabilities)
+    log_odds = np.pad(np.log(probabilities / (1 - probabilities)), ((0, 0), (0, 1)))
+    arrays = {"predictions": probabilities > 0.5, "logits": log_odds, "review_score": np.ones(len(rows))}
+    return Predictions(MVFAConfig(task="labels", labels=LABELS), examples_of(rows), arrays)
+
+
 def opened(source, rows, is_recording=True):
     return SimpleNamespace(name=str(source), rows=rows, is_recording=is_recording)

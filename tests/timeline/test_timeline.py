@@ -4,11 +4,11 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 from browser import screenshot, visit
-from timeline.samples import MARKUP, TALK, classes, opened, scores, turns
+from timeline.samples import MARKUP, TALK, classes, opened, scores, several_labels, several_scores, turns
 
 from mvfa.media.transcripts import read_transcript
 from mvfa.timeline import check_timeline, render_page, timeline_table, write_timeline
-from mvfa.timeline.legend import DOWN, MIDDLE, UP, class_kinds
+from mvfa.timeline.legend import DOWN, FLOOR, MIDDLE, UP, class_kinds
 from mvfa.timeline.sections import sections_of, shown_turns
 from mvfa.utterance import FacePlace
 
@@ -83,9 +83,41 @@ def test_scores_rise_and_hang_by_their_distance_from_the_middle():
     rows[3] = replace(rows[3], text="")
     predictions = scores(rows, [0.0, -3.0, 1.5, 2.0])
     [section] = sections(predictions, rows)
-    marks = [(turn.mark.caption, turn.mark.side, turn.mark.strength) for turn in section.turns]
+    marks = [(mark.caption, mark.side, mark.strength) for turn in section.turns for mark in turn.marks]
     assert marks == [("+0.0", UP, 0), ("-3.0", DOWN, 1), ("+1.5", UP, 0.5), ("no prediction", MIDDLE, 0)]
-    assert "mean +0.8" in render_page(predictions, rows, "/talk.wav")
+    assert "mean</small> +0.8" in render_page(predictions, rows, "/talk.wav")
+
+
+def test_each_of_several_scores_has_a_track_and_a_feelings_strength_starts_from_the_floor(tmp_path):
+    rows = turns("/talk.wav")
+    rows[3] = replace(rows[3], text="")
+    predictions = several_scores(rows, [[3, 0], [2, 3], [5, 0.6], [3, 0]])
+    [section] = sections(predictions, rows)
+    valence, anger = section.turns[1].marks
+    assert (valence.caption, valence.kind.name, valence.side, valence.strength) == (
+        "valence 2.00",
+        "valence 1.8 to 2.6",
+        DOWN,
+        0.5,
+    )
+    assert (anger.caption, anger.kind.name, anger.side, anger.strength) == ("anger 3.00", "anger 2.25 to 3", FLOOR, 1)
+    assert [turn.strongest.caption for turn in section.moments] == ["anger 3.00", "valence 5.00"]
+    assert [section.mean_score(section.speakers["Ann"], mark.scale) for mark in (valence, anger)] == [4, 0.3]
+    assert render_page(predictions, rows, "/talk.wav").count('<button class="bar') == 2 * len(rows)
+    write_timeline(predictions, opened("/talk.wav", rows), tmp_path / "talk.srt")
+    assert [turn.text for turn in read_transcript(tmp_path / "talk.srt")][:3] == [turn[3] for turn in TALK[:3]]
+    assert timeline_table(predictions)["prediction.anger"].tolist()[:3] == [0, 3, 0.6]
+
+
+def test_the_labels_of_a_turn_share_its_width_and_each_counts_its_whole_time():
+    rows = turns("/talk.wav")
+    predictions = several_labels(rows, [[0.1, 0.2, 0.3], [0.6, 0.1, 0.1], [0.7, 0.9, 0.1], [0.1, 0.1, 0.8]])
+    [section] = sections(predictions, rows)
+    assert [[mark.caption for mark in turn.marks] for turn in section.speakers["Ann"]] == [["none"], ["joy", "anger"]]
+    shares = section.shares(section.speakers["Ann"])
+    assert [(kind.name, share) for kind, share in shares] == [("joy", 0.75), ("anger", 0.75), ("none", 0.25)]
+    places = re.findall(r'data-turn="2".*?left:(.*?)%;width:(.*?)%', render_page(predictions, rows, "/talk.wav"))
+    assert places == [("37.500", "18.750"), ("56.250", "18.750")]
 
 
 def test_each_recording_has_a_section_and_clips_share_one():

@@ -4,14 +4,16 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from mvfa.prediction.predictions import NO_PREDICTION, Predictions
+from mvfa.prediction.predictions import NO_PREDICTION
 
-UP, MIDDLE, DOWN = "up", "middle", "down"
+# Where a bar lies: above, across or below the line in the middle of its track, or standing on the track's floor.
+UP, MIDDLE, DOWN, FLOOR = "up", "middle", "down", "floor"
 
 
 class Colour(NamedTuple):
@@ -47,21 +49,6 @@ class Kind:
     is_plain: bool = False
 
 
-class Mark(NamedTuple):
-    """How one prediction is drawn.
-
-    Attributes:
-        caption, detail: Such as `joy` and `82%`, or `+1.2` and `+0.4 to +2.0`.
-        strength: From 0 to 1: the confidence in a class, or how far a score is from the middle of its range.
-    """
-
-    kind: Kind
-    caption: str
-    detail: str
-    strength: float
-    side: str
-
-
 _GREY = Colour(0.72, 0.015, 260)
 _WARM, _COOL = Colour(0.56, 0.19, 32), Colour(0.55, 0.11, 200)
 # Each family of feelings, by how the words for it begin in the field's data sets.
@@ -78,39 +65,65 @@ _FAMILIES = {
     "neu|baseline|none|other|中性|平静": Kind("", _GREY, is_plain=True),
 }
 _NEGATIONS = {"no", "non", "not"}
-_NEGATIVE_TO_POSITIVE = (
-    Kind("", _WARM, "−−", DOWN),
-    Kind("", Colour(0.78, 0.12, 50), "−", DOWN),
-    Kind("", _GREY, "○", is_plain=True),
-    Kind("", Colour(0.79, 0.09, 195), "+", UP),
-    Kind("", _COOL, "++", UP),
-)
-_UNPREDICTED = Kind(NO_PREDICTION, Colour(0.88, 0, 0), "?", is_plain=True)
+# The names of scores that run from unpleasant to pleasant.
+_PLEASANTNESS = re.compile("v$|val|sentiment|pleas|polarity", re.IGNORECASE)
+_UNPLEASANT_TO_PLEASANT = (_WARM, Colour(0.78, 0.12, 50), _GREY, Colour(0.79, 0.09, 195), _COOL)
+UNPREDICTED = Kind(NO_PREDICTION, Colour(0.88, 0, 0), "?", is_plain=True)
 
 
-def marks_of(predictions: Predictions, records: Sequence[Mapping[Any, Any]]) -> tuple[list[Kind], list[Mark]]:
-    """Return the legend, and the mark of each row of the prediction table, given as its records."""
-    task = predictions.task
-    entries = [task.entries(row) if is_valid else [] for row, is_valid in zip(records, predictions.valid, strict=True)]
-    classes = class_kinds(sorted(entry["label"] for entry in max(entries, key=len)))
-    bands = _score_kinds(*task.scale) if task.scale else []
-    marks = []
-    for own, row in zip(entries, records, strict=True):
-        if not own:
-            marks.append(Mark(_UNPREDICTED, NO_PREDICTION, "", 0, MIDDLE))
-            continue
-        best, caption = own[0], task.caption(row["prediction"])
-        if task.scale:
-            low, high = task.scale
-            share = min(max((best["score"] - low) / (high - low), 0), 1)
-            band = bands[min(int(share * len(bands)), len(bands) - 1)]
-            interval = f"{task.caption(best['low'])} to {task.caption(best['high'])}" if "low" in best else ""
-            marks.append(Mark(band, caption, interval, abs(2 * share - 1), UP if share >= 0.5 else DOWN))
-        else:
-            kind = classes[best["label"]]
-            marks.append(Mark(kind, caption, f"{best['score']:.0%}", best["score"], kind.side))
-    kinds = bands or sorted(classes.values(), key=lambda kind: ((DOWN, MIDDLE, UP).index(kind.side), kind.is_plain))
-    return [*kinds, *([] if predictions.valid.all() else [_UNPREDICTED])], marks
+@dataclass(frozen=True)
+class Scale:
+    """The range of a score, which the legend divides into equal bands.
+
+    Attributes:
+        name: It is empty if the model predicts no other score.
+        colour: That of its highest band.
+    """
+
+    name: str
+    low: float
+    high: float
+    colour: Colour
+
+    @cached_property
+    def is_intensity(self) -> bool:
+        """Whether it says how strong one feeling is, so that its low end is plain, and not its middle."""
+        return _family(self.name) is not None and not _PLEASANTNESS.match(self.name)
+
+    def share(self, score: float) -> float:
+        """Return where a score lies in the range, from 0 to 1."""
+        return min(max((score - self.low) / (self.high - self.low), 0), 1)
+
+    def written(self, score: float, exact: bool = False) -> str:
+        """Return a score as text, with a sign if the range has negative scores."""
+        digits = "g" if exact else ".1f" if self.high - self.low >= 5 else ".2f"
+        return f"{score:{'+' if self.low < 0 else ''}{digits}}"
+
+    @cached_property
+    def bands(self) -> list[Kind]:
+        """The legend's entries, from low to high."""
+        codes = ("○", "+", "++", "+++") if self.is_intensity else ("−−", "−", "○", "+", "++")
+        edges = [self.written(edge, exact=True) for edge in np.linspace(self.low, self.high, len(codes) + 1).round(6)]
+        return [
+            Kind(f"{self.name} {start} to {end}".strip(), colour, code, is_plain=code == "○")
+            for code, colour, (start, end) in zip(codes, self._colours(len(codes)), pairwise(edges), strict=True)
+        ]
+
+    def _colours(self, count: int) -> Sequence[Colour]:
+        if not self.name or _PLEASANTNESS.match(self.name):
+            return _UNPLEASANT_TO_PLEASANT
+        lightest, darkest = (0.88, 0.05), (min(self.colour.lightness, 0.7) - 0.1, self.colour.chroma)
+        return [Colour(*shade, self.colour.hue) for shade in np.linspace(lightest, darkest, count).round(2).tolist()]
+
+
+def scales_of(ranges: Mapping[str, tuple[float, float]]) -> dict[str, Scale]:
+    """Return a scale for each of a task's `scales`, under the same name."""
+    # The first hues differ most from those of pleasantness, which needs none itself.
+    kinds = class_kinds(sorted(ranges, key=lambda name: bool(_PLEASANTNESS.match(name))))
+    return {
+        name: Scale(name if len(ranges) > 1 else "", low, high, kinds[name].colour)
+        for name, (low, high) in ranges.items()
+    }
 
 
 def class_kinds(labels: Sequence[str]) -> dict[str, Kind]:
@@ -146,11 +159,3 @@ def _code(label: str, labels: Sequence[str]) -> str:
         if sum(other[:length].lower() == label[:length].lower() for other in labels) == 1:
             return label[:length].capitalize()
     return str(labels.index(label) + 1)
-
-
-def _score_kinds(low: float, high: float) -> list[Kind]:
-    edges = np.linspace(low, high, len(_NEGATIVE_TO_POSITIVE) + 1).round(6)
-    return [
-        replace(kind, name=f"{start:+g} to {end:+g}")
-        for kind, (start, end) in zip(_NEGATIVE_TO_POSITIVE, pairwise(edges), strict=True)
-    ]

@@ -107,7 +107,7 @@ function makeTabStop(group, stop) {
 
 function showOnly(section, entry) {
   const kind = entry.ariaPressed === "true" ? null : entry.dataset.kind;
-  const isOther = (element) => kind !== null && !element.classList.contains(kind);
+  const isOther = (element) => kind !== null && !element.matches(`.${kind}, :has(.${kind})`);
   all(section, "[data-kind]").forEach((each) => (each.ariaPressed = each.dataset.kind === kind));
   all(section, ".bar").forEach((bar) => bar.classList.toggle("dimmed", isOther(bar)));
   all(section, ".turn").forEach((turn) => (turn.hidden = isOther(turn)));
@@ -134,7 +134,8 @@ for (const section of all(document, "section")) {
   const inOrder = [...list.children];
 
   section.querySelector("select").addEventListener("change", ({ target: { value } }) => {
-    list.append(...(value ? inOrder.toSorted((a, b) => b.dataset[value] - a.dataset[value] || 0) : inOrder));
+    const rank = (turn) => Number(turn.dataset[value] ?? -Infinity);
+    list.append(...inOrder.toSorted((a, b) => rank(b) - rank(a) || 0));
     makeTabStop(list, stopsOf(list)[0]);
   });
 

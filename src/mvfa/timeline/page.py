@@ -13,6 +13,8 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from mvfa.prediction.predictions import Predictions
+from mvfa.tasks.tables import prediction_of
+from mvfa.timeline.legend import scales_of
 from mvfa.timeline.sections import Section, sections_of, shown_turns
 from mvfa.utterance import Utterance
 
@@ -37,6 +39,7 @@ def render_page(
     return _TEMPLATES.get_template("page.html.jinja").render(
         title=source.name,
         task=predictions.task,
+        scales=list(scales_of(predictions.task.scales).values()),
         modalities=list(dict.fromkeys(name for turn in turns for name in turn.modalities)),
         is_calibrated=predictions.config.calibration is not None,
         kinds={kind: f"k{number}" for number, kind in enumerate(kinds)},
@@ -83,4 +86,9 @@ def _counted(count: int, noun: str) -> str:
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, undefined=StrictUndefined
 )
-_TEMPLATES.filters |= {"clock": _clock, "counted": _counted, "file_name": lambda path: Path(path).name}
+_TEMPLATES.filters |= {
+    "clock": _clock,
+    "counted": _counted,
+    "file_name": lambda path: Path(path).name,
+    "prediction": prediction_of,
+}

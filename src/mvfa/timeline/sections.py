@@ -9,7 +9,8 @@ from statistics import fmean
 from typing import Any
 
 from mvfa.prediction.predictions import Predictions
-from mvfa.timeline.legend import Kind, Mark, marks_of
+from mvfa.timeline.legend import UNPREDICTED, Kind, Scale
+from mvfa.timeline.marks import Mark, marks_of
 from mvfa.utterance import Utterance
 
 MOMENTS = 6
@@ -28,6 +29,7 @@ class ShownTurn:
         text: What the model read, which may be a transcript.
         modalities: Those that the model had for it.
         results: Its row of the prediction table.
+        marks: One or more, which draw its prediction.
         warnings, notes: The parts of its status that change what the answer means, and the others.
         is_unsure: Whether it is among the least trusted rows.
         explanation: As `Explanation.of_row` gives it, or empty.
@@ -38,11 +40,20 @@ class ShownTurn:
     text: str
     modalities: list[str]
     results: dict[Any, Any]
-    mark: Mark
+    marks: list[Mark]
     warnings: list[str]
     notes: list[str]
     is_unsure: bool
     explanation: dict[str, Any]
+
+    @property
+    def strongest(self) -> Mark:
+        """The mark that stands for the whole turn. It is a plain one only if all are."""
+        return max(self.marks, key=lambda mark: (not mark.kind.is_plain, mark.strength))
+
+    def marks_on(self, scale: Scale | None) -> list[Mark]:
+        """Return the marks for the track of one score. Those that are of no score belong on every track."""
+        return [mark for mark in self.marks if mark.scale in (scale, None)]
 
     @property
     def file(self) -> str:
@@ -83,34 +94,41 @@ class Section:
             speakers[turn.row.speaker].append(turn)
         return dict(speakers)
 
-    def shares(self, turns: Sequence[ShownTurn]) -> list[tuple[Kind, float]]:
-        """Return how these turns' time divides among the kinds, largest first. Clips count the same at any length."""
-        weights: dict[Kind, float] = defaultdict(float)
-        by_time = self.is_timed and any(turn.seconds for turn in turns)
-        for turn in turns:
-            weights[turn.mark.kind] += turn.seconds if by_time else 1
-        total = sum(weights.values())
-        return sorted(((kind, weight / total) for kind, weight in weights.items()), key=lambda share: -share[1])
+    def shares(self, turns: Sequence[ShownTurn], scale: Scale | None = None) -> list[tuple[Kind, float]]:
+        """Return the share of these turns' time that has each kind. Clips count the same at any length.
 
-    def mean_score(self, turns: Sequence[ShownTurn]) -> float | None:
-        """Return the mean of the predicted scores of these turns, or `None` if there are none."""
-        scores = [turn.results["prediction"] for turn in turns if isinstance(turn.results["prediction"], float)]
+        A scale's bands come from low to high, and other kinds by their shares. Those of several labels may add up to
+        more than 1.
+        """
+        by_time = self.is_timed and any(turn.seconds for turn in turns)
+        weights = [turn.seconds if by_time else 1 for turn in turns]
+        total = sum(weights)
+        by_kind: dict[Kind, float] = defaultdict(float)
+        for turn, weight in zip(turns, weights, strict=True):
+            for mark in turn.marks_on(scale):
+                by_kind[mark.kind] += weight
+        order = [*scale.bands, UNPREDICTED] if scale else sorted(by_kind, key=lambda kind: -by_kind[kind])
+        return [(kind, by_kind[kind] / total) for kind in order if kind in by_kind]
+
+    def mean_score(self, turns: Sequence[ShownTurn], scale: Scale) -> float | None:
+        """Return the mean of these turns' predictions of one score, or `None` if there are none."""
+        scores = [mark.score for turn in turns for mark in turn.marks_on(scale) if mark.score is not None]
         return fmean(scores) if scores else None
 
     @cached_property
     def counts(self) -> Counter[Kind]:
-        return Counter(turn.mark.kind for turn in self.turns)
+        return Counter(mark.kind for turn in self.turns for mark in turn.marks)
 
     @cached_property
     def moments(self) -> list[ShownTurn]:
         """The strongest turns that nothing casts doubt on. Each kind gets its first before any gets its second."""
-        sound = [turn for turn in self.turns if not (turn.mark.kind.is_plain or turn.warnings or turn.is_unsure)]
-        sound.sort(key=lambda turn: -turn.mark.strength)
+        sound = [turn for turn in self.turns if not (turn.strongest.kind.is_plain or turn.warnings or turn.is_unsure)]
+        sound.sort(key=lambda turn: -turn.strongest.strength)
         seen: Counter[Kind] = Counter()
         rank_in_kind = {}
         for turn in sound:
-            rank_in_kind[turn] = seen[turn.mark.kind]
-            seen[turn.mark.kind] += 1
+            rank_in_kind[turn] = seen[turn.strongest.kind]
+            seen[turn.strongest.kind] += 1
         chosen = set(sorted(sound, key=rank_in_kind.__getitem__)[:MOMENTS])
         return [turn for turn in sound if turn in chosen]
 
@@ -133,7 +151,7 @@ def shown_turns(
     as_read = {(row.split, row.origin, row.id): row for row in rows}
     doubtful = predictions.doubtful if review is None else table["review"].to_numpy()
     turns = []
-    for number, (example, results, mark) in enumerate(zip(predictions.examples, records, marks, strict=True)):
+    for number, (example, results, own) in enumerate(zip(predictions.examples, records, marks, strict=True)):
         row = as_read.get((example.row.split, example.row.origin, example.row.id), example.row)
         warnings = predictions.warnings[number]
         turn = ShownTurn(
@@ -142,7 +160,7 @@ def shown_turns(
             text=example.row.text,
             modalities=example.modalities,
             results=results,
-            mark=mark,
+            marks=own,
             warnings=[_without_folders(note, row) for note in warnings],
             notes=[_without_folders(note, row) for note in predictions.notes[number] if note not in warnings],
             is_unsure=doubtful is not None and bool(doubtful[number]) and not warnings,
