@@ -84,6 +84,9 @@ def test_a_visitor_predicts_an_utterance_and_a_table(trained, serve, tmp_path):
         page.get_by_role("button", name="Predict the files").click()
         expect(status).to_contain_text("rows.jsonl: predicted 4 of 4 rows")
         assert page.frame_locator("#result iframe").locator(".said").first.text_content() == MARKUP
+        page.get_by_role("button", name="joy", exact=True).click()
+        expect(page.locator(".place")).to_contain_text("2 of 4")
+        expect(page.locator(".count")).to_contain_text("Labels given: 1.")
         path = downloaded(page, "csv")
         assert path.read_bytes().startswith(b"\xef\xbb\xbfid,") and b"'=1+1" in path.read_bytes()
         results = predictor.processor.task.read_table(path)
@@ -96,7 +99,7 @@ def test_a_visitor_predicts_an_utterance_and_a_table(trained, serve, tmp_path):
 
 def test_a_visitor_corrects_a_recordings_turns(build, serve, tmp_path, monkeypatch):
     samples = pytest.importorskip("media.samples")
-    model, processor = build([{"text": words, "label": label} for label, words in tiny.WORDS.items()])
+    model, processor = build([{"text": words, "label": label} for label, words in tiny.WORDS.items()], task="labels")
     model.save_pretrained(tmp_path / "model")
     processor.save_pretrained(tmp_path / "model")
     recording = samples.write(tmp_path / "a talk.wav", samples.tone(4))
@@ -114,18 +117,24 @@ def test_a_visitor_corrects_a_recordings_turns(build, serve, tmp_path, monkeypat
         expect(timeline.locator("video")).to_have_js_property("duration", 4)
 
         said = page.locator(".corrections .said")
-        first = said.inner_text()
+        first = "${1+1} & more"
+        expect(said).to_have_text(first)
         expect(page.locator(".corrections video")).to_have_js_property("duration", 4)
         page.locator(".corrections [name=speaker]").fill("=Cy")
-        page.get_by_role("button", name="sadness", exact=True).click()
+        for label in ("anger", "sadness", "joy", "anger"):
+            page.locator(f"[data-label={label}]").click()
+        expect(timeline.locator(".lane .name")).to_have_text(["ANN", "=Cy"])
+        page.get_by_role("button", name="Next").click()
         expect(said).not_to_have_text(first)
         page.get_by_label("Text", exact=True).fill("Kept")
         page.reload()
         expect(page.locator(".count")).to_have_text("Labels given: 1. Speakers corrected: 1.")
         expect(page.get_by_label("Text", exact=True)).to_have_value("Kept")
         assert said.inner_text() != first
+        expect(timeline.locator(".lane .name")).to_have_text(["ANN", "=Cy"])
+        assert "=Cy: [" in downloaded(page, "srt").read_text()
         labels = pd.read_csv(downloaded(page, "Download the labels"), keep_default_na=False).set_index("text")
-        assert labels.loc[first, ["label", "speaker", "audio"]].tolist() == ["sadness", "'=Cy", "a talk.wav"]
+        assert labels.loc[first, ["label", "speaker", "audio"]].tolist() == ["sadness;joy", "'=Cy", "a talk.wav"]
         assert labels.drop(first)["label"].tolist() == [""]
         screenshot(page, "app-timeline")
 

@@ -20,7 +20,7 @@ from mvfa.media.suffixes import SUBTITLE_SUFFIXES
 MAX_UPLOAD = "2gb"
 _ENCODINGS = {
     "UTF-8 or UTF-16": "",
-    "Western European, as Excel saves a plain CSV": "cp1252",
+    "Western, Excel's plain CSV": "cp1252",
     "Central European": "cp1250",
     "Cyrillic": "cp1251",
     "Chinese": "gb18030",
@@ -33,7 +33,8 @@ _EVENT: dict[str, Any] = {
     "concurrency_limit": None,
     "trigger_mode": "multiple",
 }
-_SCROLL_TO_IT = 'watch("value", () => props.value && element.scrollIntoView({ block: "center" }))'
+# The page can scroll that far only once the result below has been drawn too.
+_SCROLL_TO_IT = 'watch("value", () => props.value && setTimeout(() => element.scrollIntoView({block: "center"}), 100))'
 
 # The inputs of a tab, by the name of the argument that each gives.
 Fields = Mapping[str, Any]
@@ -97,9 +98,12 @@ class _Page:
             self._remember(self.token, "job").then(self._follow, self.token, self.outputs, **_EVENT)
 
     def _make_outputs(self) -> None:
-        # The result's script calls these two. Gradio marks them with an attribute, which a method cannot take.
+        # The result's script calls these. Gradio marks them with an attribute, which a method cannot take.
         def download(request: dict[str, Any]) -> dict[str, str]:
             return self.service.download(request)
+
+        def timeline(request: dict[str, Any]) -> dict[str, str]:
+            return self.service.timeline(request)
 
         def keep(token: str) -> None:
             self.service.jobs.get(token)
@@ -117,7 +121,7 @@ class _Page:
             gr.HTML(
                 elem_id="result",
                 js_on_load=script,
-                server_functions=[download, keep],
+                server_functions=[download, timeline, keep],
                 **shared,
             ),
             self.cancel,
@@ -180,8 +184,8 @@ class _Page:
                 fields["encoding"] = _encoding("Encoding")
             with gr.Row():
                 fields["sheet"] = gr.Textbox(label="Sheet of a workbook (--sheet)")
-                fields["decimal"] = _choice("Decimal mark (--decimal)", {"As the numbers show": "", ".": ".", ",": ","})
-                units = {"As the times show": "", "Seconds": "s", "Milliseconds": "ms"}
+                fields["decimal"] = _choice("Decimal mark (--decimal)", {"Find out": "", ".": ".", ",": ","})
+                units = {"Find out": "", "Seconds": "s", "Milliseconds": "ms"}
                 fields["time_unit"] = _choice("Unit of start and end (--time_unit)", units)
         with TemporaryDirectory() as folder:
             example = Path(folder, "example.csv")

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import re
 from collections.abc import AsyncIterator, Callable, Mapping
 from functools import partial
@@ -10,8 +11,9 @@ from typing import Any, NamedTuple
 
 from gradio.utils import get_upload_folder
 
+from mvfa.app.downloads import Downloads
 from mvfa.app.jobs import Job, Jobs
-from mvfa.app.results import Result, address, render, show_rows, show_utterance
+from mvfa.app.results import Result, address, framed_page, render, show_rows, show_utterance
 from mvfa.app.uploads import Upload, read_files, read_form
 from mvfa.app.workers import SharedPredictor
 from mvfa.inference import Predictor
@@ -41,6 +43,7 @@ class Service:
         # Gradio serves the files in this folder to whoever knows their path.
         self.jobs: Jobs[Result] = Jobs(Path(get_upload_folder()).absolute())
         self._predict = SharedPredictor(predictor)
+        self._is_starter = predictor.is_starter
         self._stored_columns = predictor.record.columns if predictor.record else None
 
     def start_form(self, features: Mapping[str, str | None], **given: Any) -> str:
@@ -55,11 +58,10 @@ class Service:
 
     def _work(self, read: Callable[[Path], Upload], folder: Path) -> Result:
         upload = read(folder / _UPLOADS)
-        is_table = upload.options is not None
-        predictions = self._predict(upload.rows, opinions=not is_table)
-        if len(upload.rows) == 1 and not is_table:
+        predictions = self._predict(upload.rows, opinions=not upload.is_table)
+        if len(upload.rows) == 1 and not upload.is_table:
             return show_utterance(upload, predictions)
-        return show_rows(upload, predictions, folder / _DOWNLOADS)
+        return show_rows(upload, predictions, self._is_starter)
 
     async def follow(self, token: str) -> AsyncIterator[View]:
         """Yield a job's progress until it ends, and then its result, unless it has been cancelled."""
@@ -73,26 +75,43 @@ class Service:
         yield View(token=None, status=None, result=None) if job.is_cancelled else _outcome(job)
 
     def download(self, request: Mapping[str, Any]) -> dict[str, str]:
-        """Answer the page's script with the `address` of a table, or with a `problem`.
+        """Answer the page's script with the `address` of a file, or with a `problem`.
 
         Args:
-            request: The job's `token`, the table's `name`, and the visitor's `corrections`.
+            request: The job's `token`, the file's `name`, and the visitor's `corrections`.
         """
-        job = self.jobs.get(request["token"])
-        if job is None:
-            return {"problem": "The server no longer has this result. Predict the file again: your corrections stay."}
         try:
-            path = job.future.result().write_download(request["name"], request["corrections"], job.folder / _DOWNLOADS)
+            downloads, folder = self._downloads(request["token"])
+            return {"address": address(downloads.write(request["name"], request["corrections"], folder))}
         except ValueError as error:
             return {"problem": _without_folders(str(error))}
-        return {"address": address(path)}
+
+    def timeline(self, request: Mapping[str, Any]) -> dict[str, str]:
+        """Answer the page's script with the `page` that has the visitor's speakers, or with a `problem`.
+
+        Args:
+            request: The job's `token`, and the visitor's `corrections`.
+        """
+        try:
+            downloads, _ = self._downloads(request["token"])
+            return {"page": framed_page(downloads.corrected(request["corrections"]))}
+        except ValueError as error:
+            return {"problem": _without_folders(str(error))}
+
+    def _downloads(self, token: str) -> tuple[Downloads, Path]:
+        """Return a job's files, and the folder to write them into."""
+        job = self.jobs.get(token)
+        downloads = job.future.result().downloads if job else None
+        if job is None or downloads is None:
+            raise ValueError("The server no longer has this result. Predict the file again: your corrections stay.")
+        return downloads, job.folder / _DOWNLOADS
 
 
 def _outcome(job: Job[Result]) -> View:
     try:
         result = job.future.result()
     except (ValueError, ImportError) as error:
-        message = _without_folders(str(error))
+        message = _without_folders(str(error), *(job.folder / _UPLOADS).glob("*/"))
         return View(job.token, status=render("problem", message, bool(_OPTIONS.search(message))))
     except Exception:
         logger.exception("A job failed.")
@@ -100,8 +119,14 @@ def _outcome(job: Job[Result]) -> View:
     return View(job.token, status=render("sentence", result.sentence), result=result.html)
 
 
-def _without_folders(message: str) -> str:
-    """A visitor is told a file's name, and not where the server keeps it."""
+def _without_folders(message: str, *own: Path) -> str:
+    """A visitor is told a file's name, and not where the server keeps it.
+
+    Args:
+        own: Further folders that the app has made within a job's.
+    """
+    for folder in own:
+        message = message.replace(f"{folder}{os.sep}", "")
     return re.sub(
         rf"{re.escape(str(Path(get_upload_folder()).absolute()))}[/\\]\w+[/\\](?:{_UPLOADS}[/\\])?", "", message
     )

@@ -43,6 +43,10 @@ class Upload:
     options: ReadOptions | None = None
     usage: Usage = field(default_factory=Usage)
 
+    @property
+    def is_table(self) -> bool:
+        return self.options is not None
+
 
 def feature_streams(config: AffectConfig) -> list[str]:
     """Return the streams whose features were made elsewhere, and so must be uploaded."""
