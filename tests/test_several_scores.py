@@ -58,6 +58,9 @@ def simulate(count, seed):
         # The order is that of the columns, though the first row lacks one.
         ([{"arousal": 0}, {"Valence": 1.2, "arousal": 100}, {"valence": 5}], {}, TASK),
         ([{"x": -0.5, "y": 2}, {"x": 0, "y": 7}], {}, SeveralScores(("x", "y"), ((-1, 0), (2, 7)))),
+        # Ranges that are nearly the same are taken for one scale, unless only one has negative scores.
+        ([{"v": 1.2, "a": 2.1}, {"v": 3.9, "a": 4.4}], {}, SeveralScores(("v", "a"), ((1, 5), (1, 5)))),
+        ([{"v": -0.6, "a": 0.1}, {"v": 0.9, "a": 0.7}], {}, SeveralScores(("v", "a"), ((-1, 1), (0, 1)))),
         ([{"valence": 3, "arousal": 4}], {"score_range": [1, 5, 0, 100]}, TASK),
         ([{"valence": 3, "arousal": 4}], {"score_range": [1, 9]}, SeveralScores(TASK.names, ((1, 9), (1, 9)))),
         ([{"arousal": 4, "valence": 3}], TASK.settings(), TASK),
@@ -144,6 +147,7 @@ def test_metrics_are_by_score_and_their_mean_does_not_favour_a_wide_range():
     assert metrics.keys() == set(TASK.metric_names())
     for part in (table, table[:10]):
         assert TASK.main_score(part) == pytest.approx(TASK.metrics(part)["mae"])
+    assert TASK.caption({"valence": 3.14, "arousal": 50}) == "valence 3.1, arousal 50.0"
     assert TASK.remarks(table[:10]) == ["Not scored, since no row is labelled with it: arousal."]
 
 

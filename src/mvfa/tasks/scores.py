@@ -275,7 +275,11 @@ class Scores(Task):
         return {"sentiment": (self.low, self.high)}
 
     def caption(self, prediction: float) -> str:
-        return f"{prediction:+.1f}"
+        return self._written(prediction, 1)
+
+    def _written(self, score: float, decimals: int = 2) -> str:
+        """Only a scale that has negative scores gets a plus sign."""
+        return f"{score:{'+' if self.low < 0 else ''}.{decimals}f}"
 
     def constant_baseline(self, table: pd.DataFrame) -> dict[str, dict[str, float]]:
         labels = table.loc[table["prediction"].notna(), ["label"]].astype(float)
@@ -307,7 +311,12 @@ class Scores(Task):
             "reliability": [[predicted[each].mean(), true[each].mean(), len(each)] for each in bins],
             "risk": charts.at_each_percent(accepted / len(true), np.bincount(tie, errors).cumsum() / accepted),
             "mistakes": [
-                [*charts.quoted(row), f"{row['label']:+.2f}", f"{row['prediction']:+.2f}", f"{row['review_score']:.2f}"]
+                [
+                    *charts.quoted(row),
+                    self._written(row["label"]),
+                    self._written(row["prediction"]),
+                    f"{row['review_score']:.2f}",
+                ]
                 for row in rows.iloc[worst[errors[worst] > 0]].to_dict("records")
             ],
         }

@@ -40,6 +40,7 @@ _BY_SCORE = ("predictions", "spread", "low", "high")
 
 # A row's target has a number for each score, which is NaN if the row lacks it.
 Target = tuple[float, ...]
+Range = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class SeveralScores(Task):
     """
 
     names: tuple[str, ...]
-    ranges: tuple[tuple[float, float], ...]
+    ranges: tuple[Range, ...]
     answers: tuple[str, ...] = ()
     benchmark: str | None = None
     decoding: str = "mean"
@@ -127,10 +128,10 @@ class SeveralScores(Task):
         for name in names:
             if name not in values:
                 raise ValueError(f"{label_cell(rows[0], name)}: no training row has a value in this column.")
-        ends = given["score_range"] or [
-            end for name in names for end in covering_range(values[name], label_cell(rows[0], name))
-        ]
-        return cls(tuple(names), _ranges(ends, names))
+        if given["score_range"]:
+            return cls(tuple(names), _ranges(given["score_range"], names))
+        ranges = [covering_range(values[name], label_cell(rows[0], name)) for name in names]
+        return cls(tuple(names), tuple(_common_range(own, ranges) for own in ranges))
 
     @classmethod
     def _choose_names(cls, values: Mapping[str, Any], rows: Sequence[Utterance]) -> list[str]:
@@ -314,7 +315,7 @@ class SeveralScores(Task):
         ]
 
     @property
-    def scales(self) -> dict[str, tuple[float, float]]:
+    def scales(self) -> dict[str, Range]:
         return dict(zip(self.names, self.ranges, strict=True))
 
     def caption(self, prediction: Mapping[str, float]) -> str:
@@ -356,16 +357,18 @@ class SeveralScores(Task):
     @classmethod
     def report_parts(cls, contents: dict[str, Any]) -> dict[str, Chart | Listing]:
         scores = contents["scores"]
-        parts: dict[str, Chart | Listing] = {}
-        mistakes = []
-        for number, (name, own) in enumerate(list(scores.items())[:MAX_DRAWN_SCORES], 1):
-            for key, chart in Scores.score_charts(own).items():
-                parts[f"{key}-{number}"] = chart._replace(title=f"{chart.title}: {name}")
-            worst = own["mistakes"][: charts.MAX_MISTAKES // min(len(scores), MAX_DRAWN_SCORES)]
+        drawn = list(scores.items())[:MAX_DRAWN_SCORES]
+        figures, mistakes = {}, []
+        for number, (name, own) in enumerate(drawn, 1):
+            for place, (kind, chart) in enumerate(Scores.score_charts(own).items()):
+                figures[place, f"{kind}-{number}"] = chart._replace(title=f"{chart.title}: {name}")
+            worst = own["mistakes"][: charts.MAX_MISTAKES // len(drawn)]
             mistakes += [[row_id, text, f"{name} {true}", *others] for row_id, text, true, *others in worst]
         listed = [[name, own["rows"], *map(own["metrics"].get, LISTED_METRICS)] for name, own in scores.items()]
-        note = "The figures at the top of the page are means over these scores."
-        return parts | {
+        note = "The metrics above are means over these scores."
+        return {
+            # Figures of one kind stand side by side.
+            **{key: figures[place, key] for place, key in sorted(figures)},
             "score-table": Listing("Each score", ["Score", "Rows", *LISTED_METRICS.values()], listed, note),
             "mistakes": Scores.mistakes_listing(mistakes),
         }
@@ -385,7 +388,18 @@ def _values(row: Utterance) -> dict[str, float]:
     return {name.casefold(): value for name, value in row.label.items()} if isinstance(row.label, Mapping) else {}
 
 
-def _ranges(ends: Sequence[float], names: Sequence[str]) -> tuple[tuple[float, float], ...]:
+def _common_range(own: Range, ranges: Sequence[Range]) -> Range:
+    """Widen a range to those whose ends lie within 1 of its own, but never across zero.
+
+    Such scores were most likely rated on one scale, whose ends the rows reach in some scores and not in others.
+    """
+    alike = np.array(
+        [each for each in ranges if np.allclose(each, own, rtol=0, atol=1) and (each[0] < 0) == (own[0] < 0)]
+    )
+    return float(alike.min()), float(alike.max())
+
+
+def _ranges(ends: Sequence[float], names: Sequence[str]) -> tuple[Range, ...]:
     """Read a `score_range`, which has one pair for all scores or one for each."""
     if len(ends) not in (2, 2 * len(names)):
         raise ValueError(
