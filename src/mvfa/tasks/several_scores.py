@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
 
@@ -53,6 +53,7 @@ class SeveralScores(Task):
         ranges: The lowest and the highest value of each score.
         answers: The first score's answers from low to high, then the second's, and so on.
         benchmark, decoding: As for `Scores`. They apply to every score.
+        parts: Each score as a task of its own, whose answers are its steps.
     """
 
     names: tuple[str, ...]
@@ -60,6 +61,7 @@ class SeveralScores(Task):
     answers: tuple[str, ...] = ()
     benchmark: str | None = None
     decoding: str = "mean"
+    parts: dict[str, Scores] = field(init=False, repr=False, compare=False)
 
     name = Scores.name
     subject = "emotion recognition"
@@ -85,21 +87,13 @@ class SeveralScores(Task):
             object.__setattr__(self, "answers", self._plain_answers())
         if self.benchmark is None:
             object.__setattr__(self, "benchmark", "none")
-        # Each score checks its own range.
-        self.parts  # noqa: B018
+        steps = tuple(map(str, range(self.steps)))
+        parts = {name: Scores(*ends, steps, self.benchmark, self.decoding) for name, ends in self.scales.items()}
+        object.__setattr__(self, "parts", parts)
 
     def _plain_answers(self) -> tuple[str, ...]:
         """Say what each answer means. No such text is one token, so an LLM gets a code in its place."""
         return tuple(f" {name} {step + 1}" for name in self.names for step in range(self.steps))
-
-    @cached_property
-    def parts(self) -> dict[str, Scores]:
-        """Each score as a task of its own, whose answers are its steps."""
-        steps = tuple(map(str, range(self.steps)))
-        return {
-            name: Scores(low, high, steps, self.benchmark, self.decoding)
-            for name, (low, high) in zip(self.names, self.ranges, strict=True)
-        }
 
     @cached_property
     def _weights(self) -> np.ndarray:
