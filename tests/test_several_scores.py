@@ -13,6 +13,7 @@ from scipy import stats
 import mvfa
 from mvfa.tasks import Affect, Classes, Scores, SeveralScores, ValidationRows, infer_task
 from mvfa.training import results
+from mvfa.training.probe_fit import fit_correction
 from mvfa.utterance import LabelValues, Utterance
 
 NAN = math.nan
@@ -182,6 +183,15 @@ def test_affect_learns_the_joint_distribution_and_from_half_a_rating_only_its_ma
     losses = [AFFECT.answer_loss(each.log().view(1, 81).repeat(2, 1), labels) for each in (grid, independent, moved)]
     assert abs(losses[0][0] - losses[1][0]) > 1e-3
     assert losses[0][1] == pytest.approx(losses[2][1])
+
+
+def test_a_probe_leaves_little_probability_in_cells_that_no_rating_is_near():
+    random = np.random.default_rng(0)
+    features, labels = random.normal(size=(40, 8)), torch.tensor(random.normal([3, 50], [0.3, 8], size=(40, 2)))
+    log_probs = torch.tensor(random.normal(size=(40, 81))).log_softmax(1).numpy()
+    scale, bias, _ = fit_correction(log_probs, {"text": features}, labels, np.arange(40) % 5, [True] * 81, AFFECT)
+    distribution = answered(AFFECT, torch.tensor(scale * log_probs + bias))["distribution"].mean(0)
+    assert distribution[2:7, 2:7].sum() > 0.97
 
 
 def test_the_prompt_is_that_of_a_single_score_and_the_paper_layout_lists_the_answers(build):

@@ -179,9 +179,9 @@ class Predictions:
     def _input_columns(self, results: dict[str, Any]) -> dict[str, Any]:
         """Return the input's columns. One with a result's name gets the prefix `input_`, unless it repeats that."""
         by_folded_name = {fold(name): values for name, values in results.items()}
-        reserved = {*by_folded_name, *self.task.number_columns} - ({"label"} - by_folded_name.keys())
-        cells = cell_columns([example.row for example in self.examples])
         labels, columns = family(by_folded_name, "label"), {}
+        reserved = {*by_folded_name, *self.task.number_columns} - (set() if labels else {"label"})
+        cells = cell_columns([example.row for example in self.examples])
         for name, values in cells.items():
             if (fold(name) == "id" or fold(name) in labels) and _are_the_same(values, by_folded_name.get(fold(name))):
                 continue

@@ -58,7 +58,7 @@ class SplitRecord:
             count = sum(seen for seen, split in zip(inherited, partition.names, strict=True) if split == "test")
             protocol += f" The model that was fine-tuned had seen {count:,} of the test rows."
         elif is_fine_tuned:
-            protocol += " The model that was fine-tuned keeps no record of its rows, and may have seen these."
+            protocol += " Whether the starting model was trained on any of these rows is not recorded."
         entries.sort(key=lambda entry: _ORDER.index(entry["split"]))
         return cls(protocol, entries, sorted(speakers - {""}))
 

@@ -95,6 +95,10 @@ class Affect(SeveralScores):
         valence, arousal = self._step_directions(labels).unbind(1)
         return (valence[:, :, None] + arousal[:, None, :]).flatten(1)
 
+    def usual_answers(self, labels: Tensor) -> Tensor:
+        """A few rows reach few cells, and the others must not keep a share. One imagined row is spread over all."""
+        return (self.answer_weights(labels).sum(0) + 1 / len(self.answers)).log()
+
     def answer_values(self) -> list[Any]:
         cells = product(*(part.answer_values() for part in self.parts.values()))
         return [dict(zip(AXES, cell, strict=True)) for cell in cells]

@@ -159,6 +159,10 @@ class Task(ABC):
         """Return how far each row's label should raise each answer, (rows, answers). A probe regresses on it."""
         return self.answer_weights(labels)
 
+    def usual_answers(self, labels: Tensor) -> Tensor:
+        """Return logits for any row, (answers,). A probe may add them, where answers are too many for a bias each."""
+        return labels.new_zeros(len(self.answers))
+
     @abstractmethod
     def answer_values(self) -> list[Any]:
         """Return what each answer means."""
@@ -248,11 +252,6 @@ class Task(ABC):
     def scales(self) -> dict[str, tuple[float, float]]:
         """The range of each score in `entries`, by its label. It is empty if they are probabilities."""
         return {}
-
-    @property
-    def scale(self) -> tuple[float, float] | None:
-        """The range of the first score."""
-        return next(iter(self.scales.values()), None)
 
     def remarks(self, table: pd.DataFrame) -> list[str]:
         """Return sentences on what looks wrong in a prediction table."""

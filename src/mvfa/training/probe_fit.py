@@ -52,11 +52,13 @@ def fit_correction(
     """
     regressed = task.answer_directions(labels).double().numpy()
     regressions = {name: _ridge(values, regressed, folds) for name, values in features.items()}
-    terms = np.stack([log_probs, *(held_out for _, held_out in regressions.values())])
+    usual = np.where(is_new, task.usual_answers(labels).double().numpy(), 0)
+    terms = np.stack([log_probs, np.broadcast_to(usual, log_probs.shape), *(each for _, each in regressions.values())])
     is_held = folds != NO_FOLD
     losses = partial(task.answer_loss, labels=labels[is_held])
-    (scale, *shares), bias = _weigh(terms[:, is_held], losses, np.where(is_new, NEW_BIAS_PRIOR, BIAS_PRIOR))
-    weights = {}
+    bias_priors = np.where(is_new, NEW_BIAS_PRIOR, BIAS_PRIOR)
+    (scale, usual_share, *shares), bias = _weigh(terms[:, is_held], losses, bias_priors)
+    weights, bias = {}, bias + usual_share * usual
     for (name, (coefficients, _)), share in zip(regressions.items(), shares, strict=True):
         weights[name] = share * coefficients
         bias = bias - weights[name] @ features[name].mean(0)
