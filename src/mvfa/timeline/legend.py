@@ -113,7 +113,8 @@ class Scale:
         if not self.name or _PLEASANTNESS.match(self.name):
             return _UNPLEASANT_TO_PLEASANT
         lightest, darkest = (0.88, 0.05), (min(self.colour.lightness, 0.7) - 0.1, self.colour.chroma)
-        return [Colour(*shade, self.colour.hue) for shade in np.linspace(lightest, darkest, count).round(2).tolist()]
+        shades = np.linspace(lightest, darkest, count).round(2).tolist()
+        return [Colour(lightness, chroma, self.colour.hue) for lightness, chroma in shades]
 
 
 def scales_of(ranges: Mapping[str, tuple[float, float]]) -> dict[str, Scale]:
