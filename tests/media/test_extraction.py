@@ -66,6 +66,15 @@ def test_a_full_window_equals_the_stock_encoders_block(extractor, encoders, tmp_
     np.testing.assert_allclose(ours.streams["audio"], states[2].view(150, 10, 16).mean(1).detach(), atol=1e-4)
 
 
+@pytest.mark.parametrize("encoder", ["whisper", "wav2vec2"])
+def test_several_audio_blocks_give_each_ones_features_side_by_side(extractor, talk, encoder):
+    def features(layer):
+        return extractor(encoder, audio_layer=layer)([row(talk, "audio")], ["audio"])[0].streams["audio"]
+
+    np.testing.assert_array_equal(features([2, 1]), np.hstack([features(1), features(2)]))
+    assert FeatureRecipe(audio_layer=[2]) == FeatureRecipe(audio_layer=2)
+
+
 def test_later_frames_matter_and_a_frame_without_a_face_is_missing(extractor, tmp_path):
     opening = [scene()] * 2 + [scene((80, 20, 140))] * 2
     rows = [

@@ -52,7 +52,7 @@ def checked_features(features: torch.Tensor, model: Any) -> np.ndarray:
 
 
 class AudioEncoder:
-    """One block's output, averaged over frames of `audio_frame_ms`. Later blocks are never run."""
+    """The output of one block or several, averaged over frames of `audio_frame_ms`. Later blocks are never run."""
 
     def __init__(self, recipe: FeatureRecipe, device: torch.device) -> None:
         name, revision = recipe.audio_encoder, recipe.audio_revision
@@ -62,10 +62,11 @@ class AudioEncoder:
         if not self.is_whisper and not is_like_wav2vec2:
             raise ValueError(f"The audio_encoder {name} is neither a Whisper nor a wav2vec2-like model.")
         encoder, depth = model.encoder, len(model.encoder.layers)
-        layer = recipe.audio_layer or math.ceil(depth / 2)
-        if layer > depth:
-            raise ValueError(f"audio_layer is {layer}, but {name} has {depth} blocks.")
-        encoder.layers = encoder.layers[:layer]
+        layers = recipe.audio_layer or math.ceil(depth / 2)
+        *self.earlier_layers, last = layers if isinstance(layers, list) else [layers]
+        if last > depth:
+            raise ValueError(f"audio_layer is {last}, but {name} has {depth} blocks.")
+        encoder.layers = encoder.layers[:last]
         if self.is_whisper:
             # The final norm is fitted to the last block.
             encoder.layer_norm = nn.Identity()
@@ -103,7 +104,10 @@ class AudioEncoder:
             positions = inputs.shape[-1] // 2
             self.model.config.max_source_positions = positions
             self.model.embed_positions.num_embeddings = positions
-        states = self.model(inputs.to(self.model.device, self.model.dtype)).last_hidden_state.float()
+        inputs = inputs.to(self.model.device, self.model.dtype)
+        output = self.model(inputs, output_hidden_states=bool(self.earlier_layers))
+        earlier = [output.hidden_states[layer] for layer in self.earlier_layers]
+        states = torch.cat([*earlier, output.last_hidden_state], dim=-1).float()
         return checked_features(torch.stack([part.mean(1) for part in _frames_of(states, frames)], dim=1), self.model)
 
 

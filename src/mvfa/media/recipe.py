@@ -42,7 +42,9 @@ class FeatureRecipe:
 
     audio_encoder: str = option("openai/whisper-small", "Hub id or folder of a Whisper or wav2vec2-like model.")
     audio_revision: str | None = option(None, "Branch, tag or commit of the audio encoder.")
-    audio_layer: int | None = option(None, "Audio block to read, from 1. By default, the middle one.", low=1)
+    audio_layer: list[int] | int | None = option(
+        None, "Audio block to read, from 1, or several whose outputs are joined. By default, the middle one.", low=1
+    )
     audio_frame_ms: int = option(
         320, "Milliseconds of sound averaged into one frame; a multiple of 20.", low=_ENCODER_STEP_MS, high=30_000
     )
@@ -66,6 +68,10 @@ class FeatureRecipe:
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
+        if isinstance(self.audio_layer, list):
+            # The same blocks are the same recipe, however they were typed.
+            layers = sorted(set(self.audio_layer))
+            self.audio_layer = layers if len(layers) > 1 else min(layers, default=None)
         if self.audio_frame_ms % _ENCODER_STEP_MS:
             raise ValueError(f"audio_frame_ms must be a multiple of {_ENCODER_STEP_MS}, not {self.audio_frame_ms}.")
 
