@@ -40,10 +40,11 @@ def test_a_class_loses_by_its_distance_from_what_was_predicted_for_the_speakers_
     with_prior[0].config.calibration["transition_strength"] = 0.0
     own = probabilities(*with_prior, ROWS)
     places = torch.tensor([PLACES[label] for label in tiny.WORDS])
+    usual = np.mean([[row["label"] == label for label in tiny.WORDS] for row in ROWS], axis=0)
     expected = own.copy()
     # Each dialogue has four turns, and its two speakers alternate.
     for row in (2, 3, 6, 7, 10, 11):
-        expected[row] *= np.exp(-2 * own[row - 2] @ torch.cdist(places, places).numpy())
+        expected[row] *= np.exp(-2 * (own[row - 2] - usual) @ torch.cdist(places, places).numpy())
     np.testing.assert_allclose(found, expected / expected.sum(1, keepdims=True), atol=1e-5)
     assert np.abs(found - own).max() > 0.05
 

@@ -2,10 +2,13 @@
 
 A speaker seldom jumps far in valence and arousal from one turn to their next. So each class loses
 
-    strength × Σ_j p(j in the speaker's previous turn) × distance(j, class)
+    strength × Σ_j (p_j − q_j) × distance(j, class)
 
-from its log-probability. p is the model's own prediction for that turn, without this prior, and never a label. This
-is a reconstruction from the abstract of Marín et al., 2026.
+from its log-probability. p is the model's own prediction for the speaker's previous turn, without this prior, and never
+a label. q is each class's share of the training rows. The model knows those shares already, and without q every row
+would be drawn once more to the classes in the middle, such as neutral.
+
+This is a reconstruction from the abstract of Marín et al., 2026.
 """
 
 import logging
@@ -40,7 +43,7 @@ def apply_prior(predictions: Predictions, predict: Predict) -> Predictions:
     strength = calibration.get("transition_strength")
     if not strength or not any(example.previous for example in predictions.examples):
         return predictions
-    return _penalised(predictions, strength * _expected_distances(predictions, predict), calibration)
+    return _penalised(predictions, strength * _excess_distances(predictions, predict), calibration)
 
 
 def fit_prior(uncalibrated: Predictions, predict: Predict, calibration: dict[str, Any]) -> dict[str, Any]:
@@ -51,12 +54,12 @@ def fit_prior(uncalibrated: Predictions, predict: Predict, calibration: dict[str
         predict: Runs the uncalibrated model.
     """
     own, scored = _concluded(uncalibrated, calibration), uncalibrated.scored
-    expected = _expected_distances(own, lambda examples: _concluded(predict(examples), calibration))
+    excess = _excess_distances(own, lambda examples: _concluded(predict(examples), calibration))
     targets = [example.target for example, is_scored in zip(own.examples, scored, strict=True) if is_scored]
     shares = own.task.answer_weights(own.task.collate_targets(targets))
 
     def outputs(strength: float, name: str) -> Tensor:
-        return torch.from_numpy(_penalised(own, strength * expected, calibration).arrays[name][scored])
+        return torch.from_numpy(_penalised(own, strength * excess, calibration).arrays[name][scored])
 
     strength = min(STRENGTHS, key=lambda each: -float((shares * outputs(each, "logits")).sum()))
     logger.info("The validation rows chose a strength of %g for the transition prior.", strength)
@@ -64,21 +67,24 @@ def fit_prior(uncalibrated: Predictions, predict: Predict, calibration: dict[str
     return calibration | {"transition_strength": strength, "review_threshold": threshold}
 
 
-def _expected_distances(predictions: Predictions, predict: Predict) -> np.ndarray:
-    """Return (rows, classes), each class's expected distance from the previous turn's. It is 0 without such a turn."""
+def _excess_distances(predictions: Predictions, predict: Predict) -> np.ndarray:
+    """Return (rows, classes), how much farther than usual each class is from the previous turn, or 0 without one."""
     previous = {row: example.previous for row, example in enumerate(predictions.examples) if example.previous}
-    known = _probabilities_by_row(predictions)
+    known = _deviations_by_row(predictions)
     if missing := [turn for turn in previous.values() if turn.row not in known]:
-        known |= _probabilities_by_row(predict(missing))
-    probabilities = np.zeros_like(predictions.arrays["logits"])
+        known |= _deviations_by_row(predict(missing))
+    deviations = np.zeros_like(predictions.arrays["logits"])
     for row, turn in previous.items():
-        probabilities[row] = known[turn.row]
-    return probabilities @ class_distances(predictions.config.labels or ())
+        deviations[row] = known[turn.row]
+    return deviations @ class_distances(predictions.config.labels or ())
 
 
-def _probabilities_by_row(predictions: Predictions) -> dict[Utterance, np.ndarray]:
-    probabilities = np.where(predictions.valid[:, None], np.exp(predictions.arrays["logits"]), 0)
-    return {example.row: own for example, own in zip(predictions.examples, probabilities, strict=True)}
+def _deviations_by_row(predictions: Predictions) -> dict[Utterance, np.ndarray]:
+    """Return p − q for each row. It is 0 for one that has no prediction."""
+    probabilities = np.exp(predictions.arrays["logits"])
+    counts = np.array(predictions.config.label_counts or np.ones(probabilities.shape[1]))
+    deviations = np.where(predictions.valid[:, None], probabilities - counts / counts.sum(), 0)
+    return {example.row: own for example, own in zip(predictions.examples, deviations, strict=True)}
 
 
 def _penalised(calibrated: Predictions, penalties: np.ndarray, calibration: dict[str, Any]) -> Predictions:
