@@ -124,7 +124,7 @@ def draw_distribution(
 ) -> None:
     """Draw probabilities over a grid of two scores, the first from left to right, and a cross at `mark`."""
     shares = np.array(cells)
-    across, up = (np.linspace(*ends, steps) for ends, steps in zip(ranges, shares.shape, strict=True))
+    across, up = (np.linspace(low, high, steps) for (low, high), steps in zip(ranges, shares.shape, strict=True))
     axes.pcolormesh(across, up, shares.T, cmap="Blues", vmin=0)
     for column, row in np.argwhere(shares >= 0.005):
         share = shares[column, row]

@@ -116,8 +116,8 @@ class Affect(SeveralScores):
         rows, labels, distributions = table[is_shown], labels[is_shown], outputs["distribution"][is_shown]
         targets = self._grid(self.answer_weights(torch.from_numpy(labels)))
         examples = []
-        for name, (word, find) in product(AXES, {"Lowest": np.argmin, "Highest": np.argmax}.items()):
-            row = int(find(rows[f"prediction.{name}"]))
+        for name, (word, sign) in product(AXES, [("Lowest", -1), ("Highest", 1)]):
+            row = int(np.argmax(sign * rows[f"prediction.{name}"]))
             _, text = charts.quoted(rows.iloc[row].to_dict())
             example = {"text": text, "rating": labels[row].tolist(), "cells": distributions[row].tolist()}
             examples.append({"title": f"{word} predicted {name}", **example})

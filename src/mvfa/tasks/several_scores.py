@@ -265,7 +265,7 @@ class SeveralScores(Task):
     # The prediction table and what is made from it.
 
     def columns(self, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        columns = {}
+        columns: dict[str, np.ndarray] = {}
         for at, (name, part) in enumerate(self.parts.items()):
             own = part.columns({key: outputs[key][:, at] for key in _BY_SCORE if key in outputs})
             columns |= {f"{column}.{name}": own[column] for column in own if column != "review_score"}
