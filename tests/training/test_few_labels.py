@@ -196,6 +196,8 @@ def test_a_few_corrections_keep_the_classes_that_they_lack(train, tmp_path):
     assert mvfa.MVFAConfig.from_pretrained(tmp_path / "few").labels == ["anger", "happy", "sadness"]
     train(rows, "many", model="starter", **PROBE)
     assert mvfa.MVFAConfig.from_pretrained(tmp_path / "many").labels == ["anger", "happy"]
+    train(rows[:12], "several", model="starter", task="labels", **PROBE)
+    assert mvfa.MVFAConfig.from_pretrained(tmp_path / "several").labels == ["anger", "happy"]
 
 
 def test_a_probe_that_does_not_help_is_not_kept(train, starter, tmp_path, monkeypatch, log):

@@ -22,12 +22,18 @@ from mvfa.utterance import Utterance
 ENOUGH_LABELS, ENOUGH_OF_A_CLASS = 50, 5
 
 
-def with_unseen_classes(model: str, rows: Sequence[Utterance]) -> list[str] | None:
+def with_unseen_classes(model: str, task: str | None, rows: Sequence[Utterance]) -> list[str] | None:
     """Return all of a model's classes if the rows have only some of them by chance, and otherwise `None`.
 
     Someone who corrects a few turns of a recording does not mean to lose the emotions that it did not have.
+
+    Args:
+        task: The new model's, if it was named. A model of another task takes only the rows' classes.
     """
-    known = read_config(model, {}).get("labels") or []
+    source = read_config(model, {})
+    known = source.get("labels") or []
+    if task not in (None, source.get("task")):
+        return None
     labels = [row.label for row in rows if row.label is not None]
     counts = Counter(str(name).casefold() for label in labels for name in names_in(label))
     own = distinct_classes([name for label in labels for name in names_in(label)])

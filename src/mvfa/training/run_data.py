@@ -21,7 +21,7 @@ from mvfa.reading import check_coverage, modalities_of, read_data
 from mvfa.run_files.record import RunRecord
 from mvfa.run_files.split_record import SplitRecord
 from mvfa.sequences import evenly_spaced
-from mvfa.tasks import TASK_SETTINGS, infer_task, named_task, reads_several_labels
+from mvfa.tasks import TASK_SETTINGS, infer_task, reads_several_labels
 from mvfa.training.few_labels import Plan, already_learned, choose_plan
 from mvfa.training.finetuning import with_unseen_classes
 from mvfa.training.settings import Settings
@@ -142,9 +142,8 @@ class RunData:
         features_key = repr((settings.modalities, features))
         stated_task = {name: settings.config.get(name) for name in TASK_SETTINGS}
         plan = choose_plan(settings, self.data.rows, self._is_study)
-        kind = named_task(stated_task["task"], score_range=stated_task["score_range"])
-        if plan.fits_probe and not stated_task["labels"] and (kind is None or "labels" in kind.defined_by):
-            stated_task["labels"] = with_unseen_classes(str(settings.run.model), self.data.rows)
+        if plan.fits_probe and not (stated_task["labels"] or stated_task["score_range"]):
+            stated_task["labels"] = with_unseen_classes(str(settings.run.model), stated_task["task"], self.data.rows)
         key = repr((features_key, fold_index, stated_task, plan, settings.run.model, settings.run.min_coverage))
         if key in self._splits:
             return self._splits[key]
