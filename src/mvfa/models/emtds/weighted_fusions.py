@@ -15,7 +15,7 @@ from mvfa.models.emtds.losses import cross_entropy
 from mvfa.models.layers import ByStream
 from mvfa.tasks import Estimates
 
-# A class's centre is a running mean, in which each step counts this much as the next.
+# A class's centre is a running mean, in which the weight of earlier rows shrinks by this factor at each step.
 CENTRE_DECAY = 0.95
 EPSILON = 1e-6
 
@@ -68,11 +68,12 @@ class VarianceFusion(nn.Module):
         means = F.layer_norm(features.float(), features.shape[-1:])
         log_variances = by_modality(self.log_variances, means).float()
         weights = _softmax_over_present(-log_variances, present)
-        logits = self.head((weights * means).sum(1))
-        loss = None if targets is None else cross_entropy(logits, targets).mean()
-        if self.training and targets is not None:
-            mismatch = log_variances[..., 0] - (self._distances(means, present, targets) + EPSILON).log()
-            loss = loss + (mismatch.square() * present).sum(1).mean()
+        logits, loss = self.head((weights * means).sum(1)), None
+        if targets is not None:
+            loss = cross_entropy(logits, targets).mean()
+            if self.training:
+                mismatch = log_variances[..., 0] - (self._distances(means, present, targets) + EPSILON).log()
+                loss = loss + (mismatch.square() * present).sum(1).mean()
         return loss, {"logits": logits, **_named(self.names, weights)}
 
     @torch.no_grad()
