@@ -126,7 +126,8 @@ def test_a_row_without_a_prediction_is_wrong_and_an_absent_label_is_not_counted(
 def test_calibration_recovers_the_true_odds_also_where_a_modality_is_missing():
     log_odds, targets = simulate(6000)
     present = {"audio": torch.arange(6000) % 2 == 0}
-    distorted = 3 * log_odds.where(present["audio"][:, None], 2 * log_odds) + torch.tensor([2.0, 0.0, -1.0])
+    slopes, biases = torch.tensor([[3.0, 1.5, 2.0], [2.0, 0.0, -1.0]])
+    distorted = slopes * log_odds.where(present["audio"][:, None], 2 * log_odds) + biases
     calibration = TASK.fit_calibration(ValidationRows(concluded(TASK, distorted), present, targets), list)
     fitted = concluded(TASK, distorted, json.loads(json.dumps(calibration)), present)
     assert (fitted["logits"][:, :-1].sigmoid() - log_odds.sigmoid()).abs().mean() < 0.015
@@ -147,7 +148,7 @@ def test_thresholds_come_near_the_best_f1_on_new_rows():
 def test_a_label_that_validation_hardly_has_keeps_about_the_default_threshold():
     probabilities, targets = torch.linspace(0, 0.2, 200)[:, None].expand(-1, 2), torch.zeros(200, 2)
     targets[0, 1] = 1
-    assert choose_thresholds(probabilities, targets) == pytest.approx([DEFAULT_THRESHOLD] * 2, abs=0.03)
+    assert choose_thresholds(probabilities, targets) == pytest.approx([DEFAULT_THRESHOLD] * 2, abs=0.05)
 
 
 def test_fine_tuning_keeps_the_answers_of_known_labels():

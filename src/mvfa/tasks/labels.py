@@ -1,8 +1,6 @@
 """The task of finding all the labels that apply to a row, which may be several or none."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import compress
@@ -29,7 +27,7 @@ SEPARATOR = ";"
 # This word says that no label applies, since an empty cell says that a row is unlabelled or has no prediction.
 NONE = "none"
 MAX_DRAWN_LABELS = 30
-PENALTIES = (1e3, 1e2, 1e1, 1.0)
+PENALTIES = (1e4, 1e3, 1e2, 1e1)
 
 # For each label, whether it applies.
 Target = tuple[bool, ...]
@@ -182,16 +180,15 @@ class Labels(NamedClasses):
     def conclude(self, estimates: Estimates, present: Mapping[str, Tensor], calibration: dict[str, Any]) -> Estimates:
         """The review score is the probability that any label is decided wrongly, if they are independent."""
         log_odds = calibrated(_log_odds(estimates["logits"].float()), present, calibration)
-        applies = self._decide(log_odds.sigmoid(), calibration.get("thresholds", DEFAULT_THRESHOLD))
+        thresholds = log_odds.new_tensor(calibration.get("thresholds", DEFAULT_THRESHOLD))
+        applies = self._decide(log_odds - thresholds.logit())
         review_score = -F.logsigmoid(log_odds.where(applies, -log_odds)).sum(1).expm1()
         return estimates | {"logits": F.pad(log_odds, (0, 1)), "predictions": applies, "review_score": review_score}
 
-    def _decide(self, probabilities: Tensor, thresholds: float | list[float]) -> Tensor:
-        """Return which labels reach their thresholds. If a row needs a label, it also gets the one that is nearest."""
-        reach = probabilities / probabilities.new_tensor(thresholds)
-        if self.allows_none:
-            return reach >= 1
-        return (reach >= 1).scatter(1, reach.argmax(1, keepdim=True), True)
+    def _decide(self, margins: Tensor) -> Tensor:
+        """Apply the labels whose margin over their threshold is not negative, and the nearest if a row needs one."""
+        applies = margins >= 0
+        return applies if self.allows_none else applies.scatter(1, margins.argmax(1, keepdim=True), True)
 
     def fit_calibration(self, rows: ValidationRows, hiding: Callable[[], list[ValidationRows]]) -> dict[str, Any]:
         """Calibrate the odds, and then choose the thresholds and the review score's limit."""
@@ -296,19 +293,19 @@ class Labels(NamedClasses):
         return {"always answering every label": self.metrics(table[["label"]].assign(prediction=every_label))}
 
     def linear_baseline(self, features: Any, targets: Sequence[Target]) -> Iterator[LinearModel]:
-        """A logistic regression for each label. A network without hidden layers fits them all at once."""
-        from sklearn.exceptions import ConvergenceWarning
-        from sklearn.neural_network import MLPClassifier
+        """Ridge regression. Each label's threshold gives it to as many training rows as have it."""
+        from sklearn.linear_model import Ridge
 
-        def predict(regression: Any, features: Any) -> dict[str, np.ndarray]:
-            applies = self._decide(torch.from_numpy(regression.predict_proba(features)), DEFAULT_THRESHOLD)
-            return {"prediction": self._cells(applies.numpy())}
+        def predict(regression: Ridge, thresholds: list[float], features: Any) -> dict[str, np.ndarray]:
+            margins = torch.from_numpy(regression.predict(features) - thresholds)
+            return {"prediction": self._cells(self._decide(margins).numpy())}
 
-        regression = MLPClassifier((), solver="lbfgs", max_iter=30, warm_start=True, random_state=0)
+        true = np.array(targets, np.float32)
         for penalty in PENALTIES:
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                regression.set_params(alpha=penalty).fit(features, np.array(targets))
-            yield partial(predict, deepcopy(regression))
+            regression = Ridge(penalty, tol=1e-2).fit(features, true)
+            by_label = zip(regression.predict(features).T, true.mean(0), strict=True)
+            thresholds = [np.quantile(scores, 1 - share) if share else np.inf for scores, share in by_label]
+            yield partial(predict, regression, thresholds)
 
     def report_contents(self, table: pd.DataFrame) -> dict[str, Any]:
         metrics, predicted = self.metrics(table), table[table["prediction"].notna()]

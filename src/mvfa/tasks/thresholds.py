@@ -12,25 +12,29 @@ from mvfa.tasks.task import ValidationRows
 
 # For calibrated probabilities, the threshold with the best F1 is half of that F1 (Lipton et al. 2014). Without
 # validation rows, a label is taken to reach this one.
-USUAL_F1 = 0.6
+USUAL_F1 = 0.5
 DEFAULT_THRESHOLD = USUAL_F1 / 2
 # A label's best F1 is drawn towards the usual one, which counts for this many of the rows that have the label.
-IMAGINED_ROWS = 10
+IMAGINED_ROWS = 5
 SLOPE_RANGE = (0.05, 20.0)
+# These pull a label's own slope and bias towards those of all labels, and a missing modality's effect towards none.
+# They count against the log loss summed over rows, so they fade as rows are added.
+SLOPE_PRIOR, PRIOR = 8.0, 1.0
 
 
 def calibrated(log_odds: Tensor, present: Mapping[str, Tensor], calibration: Mapping[str, Any]) -> Tensor:
-    """Return `slope × log_odds + biases`, (rows, labels). A modality that a row lacks scales and shifts them."""
+    """Return `slopes × log_odds + biases`, (rows, labels). A modality that a row lacks scales and shifts them."""
     if not calibration:
         return log_odds
-    log_odds = calibration["slope"] * log_odds + torch.as_tensor(calibration["biases"]).to(log_odds)
+    slopes, biases = (torch.as_tensor(calibration[name]).to(log_odds) for name in ("slopes", "biases"))
+    log_odds = slopes * log_odds + biases
     for name, (factor, shift) in calibration["missing"].items():
         log_odds = log_odds.where(present[name][:, None], factor * log_odds + shift)
     return log_odds
 
 
 def fit_odds(parts: Sequence[ValidationRows]) -> dict[str, Any]:
-    """Find the `slope`, `biases` and `missing` under which `calibrated` has the least log loss on all the rows.
+    """Find the `slopes`, `biases` and `missing` under which `calibrated` has the least log loss on all the rows.
 
     Args:
         parts: Their outputs hold `log_odds`, and their `targets` are 1 where a label applies. Both are (rows, labels).
@@ -43,25 +47,29 @@ def fit_odds(parts: Sequence[ValidationRows]) -> dict[str, Any]:
     # One imagined row, whose labels are as likely as any, keeps the slope finite when every decision is right.
     rows, targets = len(parts[0].targets), torch.cat([part.targets for part in parts]).double()
     truth = (targets * rows + targets.mean()) / (rows + 1)
-    sizes = [1, 1, len(lacking), len(lacking), targets.shape[1]]
+    labels, means = targets.shape[1], log_odds.mean(0)
+    sizes = [1, 1, labels, labels, len(lacking), len(lacking)]
+    priors = torch.tensor([0, 0, SLOPE_PRIOR, PRIOR, PRIOR, PRIOR]).repeat_interleave(torch.tensor(sizes))
 
-    def as_calibration(values: Any) -> dict[str, Any]:
-        log_slope, shared_bias, log_factors, shifts, own_biases = values.split(sizes)
+    def as_calibration(values: Tensor) -> dict[str, Any]:
+        log_slope, bias, own_log_slopes, own_biases, log_factors, shifts = values.split(sizes)
+        slopes = (log_slope + own_log_slopes).exp()
+        # A label's own slope turns its log-odds about their mean, and so leaves it about as frequent as it was.
+        biases = bias + own_biases + (log_slope.exp() - slopes) * means
         missing = dict(zip(lacking, torch.stack([log_factors.exp(), shifts], dim=1), strict=True))
-        return {"slope": log_slope.exp()[0], "biases": shared_bias + own_biases, "missing": missing}
+        return {"slopes": slopes, "biases": biases, "missing": missing}
 
     @torch.enable_grad()
     def loss_and_gradient(array: np.ndarray) -> tuple[float, np.ndarray]:
         values = torch.tensor(array, requires_grad=True)
         fitted = calibrated(log_odds, present, as_calibration(values))
-        # The second term keeps a rare label, or a modality that few rows lack, close to all the others.
-        loss = F.binary_cross_entropy_with_logits(fitted, truth, reduction="sum") + values[2:].square().sum()
+        loss = F.binary_cross_entropy_with_logits(fitted, truth, reduction="sum") + (priors * values.square()).sum()
         return loss.item(), torch.autograd.grad(loss, values)[0].numpy()
 
-    bounds = [np.log(SLOPE_RANGE), *[(None, None)] * (sum(sizes) - 1)]
-    best = as_calibration(torch.tensor(minimize(loss_and_gradient, np.zeros(sum(sizes)), jac=True, bounds=bounds).x))
+    bounds = [np.log(SLOPE_RANGE), *[(None, None)] * (len(priors) - 1)]
+    best = as_calibration(torch.tensor(minimize(loss_and_gradient, np.zeros(len(priors)), jac=True, bounds=bounds).x))
     missing = {name: pair.tolist() for name, pair in best["missing"].items()}
-    return {"slope": best["slope"].item(), "biases": best["biases"].tolist(), "missing": missing}
+    return {"slopes": best["slopes"].tolist(), "biases": best["biases"].tolist(), "missing": missing}
 
 
 def choose_thresholds(probabilities: Tensor, targets: Tensor) -> list[float]:
