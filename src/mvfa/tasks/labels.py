@@ -28,6 +28,7 @@ SEPARATOR = ";"
 NONE = "none"
 MAX_DRAWN_LABELS = 30
 PENALTIES = (1e4, 1e3, 1e2, 1e1)
+BASELINE_FOLDS = 3
 
 # For each label, whether it applies.
 Target = tuple[bool, ...]
@@ -293,17 +294,20 @@ class Labels(NamedClasses):
         return {"always answering every label": self.metrics(table[["label"]].assign(prediction=every_label))}
 
     def linear_baseline(self, features: Any, targets: Sequence[Target]) -> Iterator[LinearModel]:
-        """Ridge regression. Each label's threshold gives it to as many training rows as have it."""
+        """Ridge regression. Each label's threshold gives it to as many held-out training rows as have it."""
         from sklearn.linear_model import Ridge
+        from sklearn.model_selection import KFold, cross_val_predict
 
         def predict(regression: Ridge, thresholds: list[float], features: Any) -> dict[str, np.ndarray]:
             margins = torch.from_numpy(regression.predict(features) - thresholds)
             return {"prediction": self._cells(self._decide(margins).numpy())}
 
-        true = np.array(targets, np.float32)
+        if len(targets) < BASELINE_FOLDS:
+            return
+        true, folds = np.array(targets, np.float32), KFold(BASELINE_FOLDS, shuffle=True, random_state=0)
         for penalty in PENALTIES:
             regression = Ridge(penalty, tol=1e-2).fit(features, true)
-            by_label = zip(regression.predict(features).T, true.mean(0), strict=True)
+            by_label = zip(cross_val_predict(regression, features, true, cv=folds).T, true.mean(0), strict=True)
             thresholds = [np.quantile(scores, 1 - share) if share else np.inf for scores, share in by_label]
             yield partial(predict, regression, thresholds)
 
