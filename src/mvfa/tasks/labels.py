@@ -105,8 +105,8 @@ class Labels(NamedClasses):
         super().__post_init__()
         if unfit := [label for label in self.labels if SEPARATOR in label or _is_none(label)]:
             raise ValueError(
-                f"A label cannot be called {unfit[0]!r}: '{SEPARATOR}' parts a row's labels, and '{NONE}' says that "
-                "no label applies. Rename it, or leave it out of --labels."
+                f"A label cannot be called {unfit[0]!r}: '{SEPARATOR}' separates a row's labels, and '{NONE}' says "
+                "that no label applies. Rename it, or leave it out of --labels."
             )
         if not self.answers:
             object.__setattr__(self, "answers", self.answer_words("en"))
@@ -285,12 +285,12 @@ class Labels(NamedClasses):
         return prediction.replace(SEPARATOR, ", ")
 
     def remarks(self, table: pd.DataFrame) -> list[str]:
-        never = list(compress(self.labels, ~self._marks(table["prediction"]).any(0)))
+        never = list(compress(self.labels, self._marks(table["prediction"]).sum(0) == 0))
         return [f"Never predicted: {', '.join(never)}."] if never else []
 
     def constant_baseline(self, table: pd.DataFrame) -> dict[str, dict[str, float]]:
-        """No other constant answer has a higher macro F1."""
-        every_label = self._cell(self._marks(table["label"]).any(0))
+        """No other constant answer has a higher macro F1. Labels that no row has are left out of it."""
+        every_label = self._cell(self._marks(table["label"]).sum(0) > 0)
         return {"always answering every label": self.metrics(table[["label"]].assign(prediction=every_label))}
 
     def linear_baseline(self, features: Any, targets: Sequence[Target]) -> Iterator[LinearModel]:
@@ -320,13 +320,13 @@ class Labels(NamedClasses):
         return {
             "metrics": {name: metrics[name] for name in self.shown_metrics if name in metrics},
             "classes": [
-                [
-                    label,
-                    rows,
-                    hits / given if given else None,
-                    hits / rows if rows else None,
-                    metrics.get(f"f1_{label}"),
-                ]
+                {
+                    "label": label,
+                    "rows": rows,
+                    "precision": hits / given if given else None,
+                    "recall": hits / rows if rows else None,
+                    "f1": metrics.get(f"f1_{label}"),
+                }
                 for label, rows, given, hits in zip(self.labels, *self._counts(table).tolist(), strict=True)
             ],
             "reliability": np.column_stack([bins.confidence, bins.accuracy, bins.rows]).tolist(),
@@ -344,8 +344,8 @@ class Labels(NamedClasses):
     @classmethod
     def report_parts(cls, contents: dict[str, Any]) -> dict[str, Chart | Listing]:
         labels = contents["classes"]
-        shown = sorted(labels, key=lambda each: -each[1])[:MAX_DRAWN_LABELS]
-        names, f1 = [each[0] for each in shown], [each[-1] or 0 for each in shown]
+        shown = sorted(labels, key=lambda each: -each["rows"])[:MAX_DRAWN_LABELS]
+        names, f1 = [each["label"] for each in shown], [each["f1"] or 0 for each in shown]
         subset = f" The first {len(shown)} are shown." if len(shown) < len(labels) else ""
         return {
             "classes": Chart(
@@ -357,6 +357,10 @@ class Labels(NamedClasses):
                 contents["reliability"], (0, 1), "Probability of a label", "Share in which it applies"
             ),
             "risk_coverage": charts.risk_chart(contents["risk"], "Rows with any error"),
-            "class-table": Listing("Scores by label", ["Label", "Rows", "Precision", "Recall", "F1"], labels),
+            "class-table": Listing(
+                "Scores by label",
+                ["Label", "Rows", "Precision", "Recall", "F1"],
+                [[each[name] for name in ("label", "rows", "precision", "recall", "f1")] for each in labels],
+            ),
             "mistakes": charts.mistakes_listing(contents["mistakes"], "Confidence"),
         }
