@@ -1,4 +1,5 @@
 import os
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -114,6 +115,22 @@ def test_a_few_positions_stand_for_the_whole_window(transcriber):
     decoder = _Decoder(transcriber.model, [(states, log_counts), (copies, torch.zeros(1500))])
     weighted, repeated = decoder.step([transcriber.tokens.decoder_start_token_id] * 2)
     torch.testing.assert_close(weighted, repeated, atol=1e-3, rtol=1e-3)
+
+
+@torch.inference_mode()
+def test_the_decoder_gives_the_states_of_the_stock_one(transcriber):
+    torch.manual_seed(0)
+    model = deepcopy(transcriber.model).float()
+    # A new model's biases are zero and its attention is even, which would hide a mistake in either.
+    for weights in model.parameters():
+        weights.normal_(std=0.3)
+    heard, tokens = torch.randn(2, 9, model.config.d_model), torch.tensor([[1, 2, 3], [4, 5, 6]])
+    expected = model.get_decoder()(tokens, encoder_hidden_states=heard).last_hidden_state
+    decoder = _Decoder(model, [(states, torch.zeros(9)) for states in heard])
+    decoder.step([1, 4])
+    torch.testing.assert_close(decoder.step([2, 5]), expected[:, 1], atol=1e-4, rtol=1e-4)
+    decoder.keep([1])
+    torch.testing.assert_close(decoder.step([6]), expected[1:, 2], atol=1e-4, rtol=1e-4)
 
 
 def test_a_transcript_is_the_same_alone_and_in_a_batch(transcriber):

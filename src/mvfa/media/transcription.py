@@ -8,13 +8,14 @@ counts each sampled position as often as the number that it stands for.
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import gelu
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForSpeechSeq2Seq, AutoProcessor, DynamicCache, EncoderDecoderCache, PreTrainedModel
+from transformers import AutoModelForSpeechSeq2Seq, AutoProcessor, DynamicCache, PreTrainedModel
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from mvfa.media.decoding import SAMPLE_RATE
@@ -162,7 +163,7 @@ class _Decoder:
         self.stock = model.get_decoder()
         self.heard = pad_sequence([states for states, _ in encoded], batch_first=True)
         self.bias = pad_sequence([bias for _, bias in encoded], batch_first=True, padding_value=-math.inf)
-        self.cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
+        self.cache = DynamicCache()
         self.length = 0
 
     def step(self, tokens: list[int]) -> Tensor:
@@ -170,14 +171,35 @@ class _Decoder:
         states = self.stock.embed_tokens(torch.tensor(tokens, device=self.heard.device)[:, None])
         states += self.stock.embed_positions.weight[self.length]
         for layer in self.stock.layers:
-            states = layer(states, None, self.heard, self.bias[:, None, None], self.cache)
+            states += layer.self_attn(layer.self_attn_layer_norm(states), None, self.cache)[0]
+            states += self._cross_attention(layer.encoder_attn, layer.encoder_attn_layer_norm(states))
+            states += layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(states))))
         self.length += 1
         return self.stock.layer_norm(states[:, 0])
 
+    def _cross_attention(self, attention: Any, states: Tensor) -> Tensor:
+        """Return what a layer's attention to the encoder adds to the states, (passages, 1, width).
+
+        Reading each layer's own keys and values would take most of a step. So the keys' weights are applied to the
+        query, and the values' weights to the result, and all layers read the same states of the encoder.
+        """
+        # Both are (heads, head width, width). Whisper's keys have no bias.
+        to_key = attention.k_proj.weight.unflatten(0, (attention.num_heads, -1))
+        to_value = attention.v_proj.weight.unflatten(0, (attention.num_heads, -1))
+        queries = (attention.q_proj(states) * attention.scaling).view(len(states), attention.num_heads, -1)
+        scores = _by_head(queries, to_key) @ self.heard.mT + self.bias[:, None]
+        values = _by_head(scores.softmax(dim=2) @ self.heard, to_value.mT)
+        return attention.out_proj(values.flatten(1) + attention.v_proj.bias)[:, None]
+
     def keep(self, places: list[int]) -> None:
         """Go on with only these passages."""
-        self.bias = self.bias[places]
+        self.heard, self.bias = self.heard[places], self.bias[places]
         self.cache.batch_select_indices(torch.tensor(places, device=self.heard.device))
+
+
+def _by_head(vectors: Tensor, weights: Tensor) -> Tensor:
+    """Multiply vectors, (passages, heads, inputs), by their head's weights, (heads, inputs, outputs)."""
+    return (vectors.transpose(0, 1).contiguous() @ weights).transpose(0, 1).contiguous()
 
 
 def _thinned_positions(heard: int, window: int) -> tuple[Tensor, Tensor]:
