@@ -20,6 +20,7 @@ from mvfa.media import extraction, results
 from mvfa.media.decoding import Clip
 from mvfa.media.encoders import AudioEncoder, feature_dtype
 from mvfa.media.recipe import FeatureRecipe
+from mvfa.media.stages import Stage
 from mvfa.utterance import Utterance
 
 BOTH = ["audio", "video"]
@@ -150,7 +151,7 @@ def test_an_interrupted_run_resumes_to_the_same_result(extractor, sounds, encode
         return read(clip, channel)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(extraction, "_BATCH_SECONDS", 1)
+        patch.setattr(Stage, "batch_seconds", 1)
         patch.setattr(Clip, "sound", interrupt)
         extractor(cache="shared")(sounds, ["audio"])
     encoded.clear()

@@ -39,8 +39,6 @@ STAGES: dict[str, type[Stage]] = {
     "length": LengthStage,
 }
 
-# This much media is held decoded at a time, which is also the most work that a kill can lose.
-_BATCH_SECONDS = 120
 # Trimming looks at every file of the cache, which a server should not do for each request.
 _SECONDS_BETWEEN_TRIMS = 60
 
@@ -259,7 +257,7 @@ class Extractor:
                 yield request, kind(None, (str(error),))
                 continue
             batch.append((request, clip, inputs))
-            if seconds >= _BATCH_SECONDS:
+            if seconds >= stage.batch_seconds:
                 yield from _encoded(stage, batch)
                 batch, seconds = [], 0.0
         if batch:

@@ -26,9 +26,11 @@ class Stage(ABC):
 
     Attributes:
         title: What the progress bar says.
+        batch_seconds: This much media is held decoded at a time, which is also the most work that a kill can lose.
     """
 
     title: str
+    batch_seconds = 120
 
     def __init__(self, recipe: FeatureRecipe, device: torch.device) -> None:
         self.recipe = recipe
@@ -82,6 +84,8 @@ class TextStage(EncoderStage):
     title = "Transcribing"
     modality = "text"
     encoder_class = Transcriber
+    # Whisper decodes a batch until its longest passage ends, so it needs many passages to sort by length.
+    batch_seconds = 480
 
     def read(self, clip: Clip, part: int | None) -> list[np.ndarray]:
         sound = clip.sound(part)
