@@ -5,6 +5,7 @@ import pytest
 import tiny
 
 import mvfa
+from mvfa.tasks import infer_task
 from mvfa.training.finetuning import inherited_settings
 from mvfa.utterance import Utterance
 
@@ -74,7 +75,7 @@ def test_data_that_names_nobody_is_refused():
 @pytest.mark.parametrize(("given", "mean"), [({"center_by": "group"}, 5), ({}, 15)])
 def test_fine_tuning_keeps_the_old_mean_only_if_it_centers(given, mean):
     source, rows = mvfa.EMTDSConfig.from_data(person("a", 5, 4)), person("b", 15, 4)
-    inherited = inherited_settings(source, rows, given)
+    inherited = inherited_settings(source, infer_task(rows), given)
     backbone = {name: inherited.pop(name) for name in ("backbone", "backbone_revision")}
     config = mvfa.EMTDSConfig.from_data(rows, defaults=inherited, **backbone, **given)
     assert config.stream_means == {"audio": [mean, mean]}

@@ -1,6 +1,7 @@
 """Labels as a number for each of several names: `label.<name>` columns, or a dict in each `label` cell."""
 
 import ast
+import re
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,6 +17,8 @@ from mvfa.data.raw_table import RawTable, as_text, is_missing
 from mvfa.data.typed_numbers import number_column, parse_number
 from mvfa.utterance import LabelValues
 
+# A dict as Python or JSON writes it starts with a key and a colon, which a class such as {other} lacks.
+_DICT_START = re.compile(r"\{[^{}]+:")
 _MARKS = {
     **dict.fromkeys(("true", "yes", "y", "x", "✓", "✔", "wahr", "vrai"), 1),
     **dict.fromkeys(("false", "no", "n", "falsch", "faux"), 0),
@@ -25,7 +28,7 @@ _MARKS = {
 def unfold_label_dicts(table: RawTable) -> None:
     """Turn a `label` column of dicts into `label.<name>` columns. In a CSV file, pandas writes a dict as its code."""
     cells = table.columns.get("label", ())
-    if not any(isinstance(cell, Mapping) or (isinstance(cell, str) and cell.startswith("{")) for cell in cells):
+    if not any(isinstance(cell, Mapping) or (isinstance(cell, str) and _DICT_START.match(cell)) for cell in cells):
         return
     family: dict[str, list[Any]] = defaultdict(lambda: [None] * len(table))
     for row, cell in enumerate(cells):

@@ -5,6 +5,7 @@ import transformers
 import mvfa
 from mvfa.data.rows import to_utterances
 from mvfa.models.mvfa.answer_tokens import one_token_answers
+from mvfa.tasks import infer_task
 from mvfa.training.finetuning import inherited_settings
 
 REAL_BACKBONE = "HuggingFaceTB/SmolLM2-135M"
@@ -53,7 +54,7 @@ def test_scores_answer_with_seven_tokens_in_order(backbone, language):
 def test_fine_tuning_keeps_each_known_classs_answer():
     source = mvfa.MVFAConfig.from_data(rows_of("joy", "no opinion", "not at ease"), REAL_BACKBONE)
     rows = to_utterances(rows_of("anger", "half asleep", "not at ease", "JOY"))
-    tuned = mvfa.MVFAConfig.from_data(rows, **inherited_settings(source, rows, {}))
+    tuned = mvfa.MVFAConfig.from_data(rows, **inherited_settings(source, infer_task(rows), {}))
     assert source.answers == [" joy", " A", " B"]
     assert dict(zip(tuned.labels, tuned.answers, strict=True)) == {
         "anger": " anger",
