@@ -1,8 +1,8 @@
 """Labels as a number for each of several names: `label.<name>` columns, or a dict in each `label` cell."""
 
 import ast
-import re
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
