@@ -30,6 +30,14 @@ MODELS = {
     "emtds": {"model_type": "emtds"},
     "self_mm": {"model_type": "self_mm"},
 }
+# These are only trained. Their prediction takes the same ways as the others'.
+FURTHER_MODELS = {
+    "labels": {"task": "labels"},
+    "affect": {"task": "affect"},
+    "emoeus": {"model_type": "emtds", "fusion": "emoeus"},
+    "class_wise": {"model_type": "emtds", "fusion": "class_wise"},
+}
+RATINGS = {"anger": (1.5, 4.5), "joy": (4.5, 3.5), "sadness": (2.0, 1.5)}
 
 
 @pytest.fixture(autouse=True)
@@ -52,14 +60,16 @@ def settings(backbone, tmp_path_factory):
     """`settings(name)` trains one of `MODELS` for a few steps, on enough validation rows to be calibrated."""
     folder = tmp_path_factory.mktemp("rows")
     tables = {}
-    for task in ("classes", "scores"):
-        rows = tiny.make_rows(88, task)
+    for task in ("classes", "scores", "labels", "affect"):
+        rows = tiny.make_rows(88, "scores" if task == "scores" else "classes")
         for index, row in enumerate(rows):
+            if task == "affect":
+                row["label"] = dict(zip(("valence", "arousal"), RATINGS[row["label"]], strict=True))
             row["split"] = "train" if index < 24 else "test" if index >= 80 else "validation"
         tables[task] = tiny.write_rows(folder / f"{task}.jsonl", rows)
 
     def settings(name):
-        model = MODELS[name]
+        model = (MODELS | FURTHER_MODELS)[name]
         family = "bert" if "model_type" in model else "llama"
         data = tables[model.get("task", "classes")]
         return tiny.QUICK | model | {"data": data, "backbone": backbone(family), "num_train_epochs": 1}
@@ -108,7 +118,7 @@ def test_the_simulation_refuses_what_cuda_refuses():
     assert (first.to(SECOND) + second * torch.tensor(2))[torch.arange(2)].tolist() == [3, 5]
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", MODELS | FURTHER_MODELS)
 def test_training_runs_on_the_device_that_was_asked_for(settings, tmp_path, name):
     mvfa.train(output_dir=tmp_path / "run", device_map=SECOND, **settings(name))
     assert devices_used() == {SECOND}
