@@ -153,7 +153,8 @@ def _match_classes(rows: Sequence[Utterance], predictor: Predictor, data: str) -
     counts: Counter[str] = Counter()
     for label in (row.label for row in rows if row.label is not None):
         if isinstance(label, LabelValues):
-            counts.update({name: int(name in label.leading()) for name in label})
+            # A class that leads no row is counted as 0, so that its name is matched too.
+            counts.update(dict.fromkeys(label, 0) | dict.fromkeys(label.leading(), 1))
         else:
             counts[str(label)] += 1
     matches = match_labels(counts, known)

@@ -112,8 +112,7 @@ def _metrics(config: Any, results: Mapping[str, Any]) -> dict[str, dict[str, flo
     task = config.get_task()
     metrics = {}
     for split, prefix in _PREFIXES.items():
-        is_flattered = config.calibration and split == "validation" and not task.calibration_decides
-        fitted = task.calibration_metrics if is_flattered else ()
+        fitted = task.flattered_metrics if config.calibration and split == "validation" else ()
         values = _measured(results, prefix, tuple(name for name in task.shown_metrics if name not in fitted))
         if values:
             metrics[split] = values

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
+from mvfa.evaluation.charts import Listing
 from mvfa.tasks.task import Task, as_number, label_cell
 from mvfa.utterance import Utterance
 
@@ -70,8 +73,31 @@ class NamedClasses(Task):
     def probability_columns(self) -> list[str]:
         return [f"p_{label}" for label in self.labels]
 
+    def scores_by_class(self, counts: np.ndarray, metrics: Mapping[str, float]) -> list[dict[str, Any]]:
+        """Return each class's line of the report.
+
+        Args:
+            counts: For each class, the rows that have it, that were given it, and both, (3, classes).
+        """
+        return [
+            {
+                "label": label,
+                "rows": rows,
+                "precision": hits / given if given else None,
+                "recall": hits / rows if rows else None,
+                "f1": metrics.get(f"f1_{label}"),
+            }
+            for label, rows, given, hits in zip(self.labels, *counts.tolist(), strict=True)
+        ]
+
     def is_number_column(self, name: str) -> bool:
         return super().is_number_column(name) or name in self.probability_columns
+
+
+def class_listing(lines: Sequence[Mapping[str, Any]], noun: str) -> Listing:
+    """Return the report's table of `scores_by_class`. `noun` is `class` or `label`."""
+    cells = [[line[name] for name in ("label", "rows", "precision", "recall", "f1")] for line in lines]
+    return Listing(f"Scores by {noun}", [noun.capitalize(), "Rows", "Precision", "Recall", "F1"], cells)
 
 
 def names_in(label: object) -> Iterable[Any]:

@@ -2,7 +2,6 @@
 
 import math
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from mvfa.evaluation import charts
 from mvfa.evaluation.charts import Chart, Listing
 from mvfa.evaluation.metrics import class_metrics, never_predicted
 from mvfa.evaluation.reliability import aurc, confidence_metrics, reliability_bins, risk_coverage
-from mvfa.tasks.class_names import NamedClasses, as_word, distinct_classes, names_in
+from mvfa.tasks.class_names import NamedClasses, as_word, class_listing, distinct_classes, names_in
 from mvfa.tasks.tables import family
 from mvfa.tasks.task import Estimates, LinearModel, Task, ValidationRows, review_threshold
 from mvfa.tasks.temperature import fit_temperatures, tempered
@@ -176,8 +175,10 @@ class Classes(NamedClasses):
         """Return class indices, (rows,), or if any row has votes, shares, (rows, classes)."""
         if not any(isinstance(target, tuple) for target in targets):
             return torch.tensor(targets, dtype=torch.long)
-        certain = torch.eye(len(self.labels)).tolist()
-        return torch.tensor([target if isinstance(target, tuple) else certain[target] for target in targets])
+        return torch.tensor([target if isinstance(target, tuple) else self._all_votes(target) for target in targets])
+
+    def _all_votes(self, index: int) -> list[float]:
+        return [float(each == index) for each in range(len(self.labels))]
 
     def answer_indices(self, labels: Tensor, training: bool) -> Tensor:
         """Training draws one rater's vote, which on average gives the loss of all the votes."""
@@ -349,7 +350,7 @@ class Classes(NamedClasses):
         mistakes = table[is_predicted & (true != answered)].nlargest(charts.MAX_MISTAKES, "confidence")
         return {
             "metrics": {name: metrics[name] for name in self.shown_metrics if name in metrics},
-            "classes": self._scores_by_class(true, answered, metrics),
+            "classes": self.scores_by_class(self._counts(true, answered), metrics),
             "confusion": self._confusion(true, answered),
             "reliability": np.column_stack([bins.confidence, bins.accuracy, bins.rows]).tolist(),
             "risk": charts.at_each_percent(*risk_coverage(correct=correct, review_scores=predicted["review_score"])),
@@ -359,18 +360,9 @@ class Classes(NamedClasses):
             ],
         }
 
-    def _scores_by_class(self, true: np.ndarray, answered: np.ndarray, metrics: dict[str, float]) -> list[dict]:
-        support, given, hits = (Counter(each.tolist()) for each in (true, answered, true[true == answered]))
-        return [
-            {
-                "label": label,
-                "rows": support[index],
-                "precision": hits[index] / given[index] if given[index] else None,
-                "recall": hits[index] / support[index] if support[index] else None,
-                "f1": metrics.get(f"f1_{label}"),
-            }
-            for index, label in enumerate(self.labels)
-        ]
+    def _counts(self, true: np.ndarray, answered: np.ndarray) -> np.ndarray:
+        parts = true, answered[answered >= 0], true[true == answered]
+        return np.stack([np.bincount(each, minlength=len(self.labels)) for each in parts])
 
     def _confusion(self, true: np.ndarray, answered: np.ndarray) -> dict[str, Any]:
         """Count the commonest classes. The last column holds rarer classes, and rows with no prediction."""
@@ -401,10 +393,6 @@ class Classes(NamedClasses):
             ),
             "reliability": charts.reliability_chart(contents["reliability"], (0, 1), "Confidence", "Accuracy"),
             "risk_coverage": charts.risk_chart(contents["risk"], "Error rate"),
-            "class-table": Listing(
-                "Scores by class",
-                ["Class", "Rows", "Precision", "Recall", "F1"],
-                [[each[name] for name in ("label", "rows", "precision", "recall", "f1")] for each in classes],
-            ),
+            "class-table": class_listing(classes, "class"),
             "mistakes": charts.mistakes_listing(contents["mistakes"], "Confidence"),
         }

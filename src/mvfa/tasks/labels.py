@@ -17,7 +17,7 @@ from mvfa.evaluation import charts
 from mvfa.evaluation.charts import Chart, Listing
 from mvfa.evaluation.reliability import aurc, expected_calibration_error, reliability_bins, risk_coverage
 from mvfa.tasks.answer_head import AnswerHead
-from mvfa.tasks.class_names import NamedClasses, as_word, distinct_classes
+from mvfa.tasks.class_names import NamedClasses, as_word, class_listing, distinct_classes
 from mvfa.tasks.classes import Classes
 from mvfa.tasks.task import Estimates, LinearModel, Task, ValidationRows, label_cell, review_threshold
 from mvfa.tasks.thresholds import DEFAULT_THRESHOLD, calibrated, choose_thresholds, fit_odds
@@ -319,16 +319,7 @@ class Labels(NamedClasses):
         mistakes = predicted[~correct].nsmallest(charts.MAX_MISTAKES, "review_score")
         return {
             "metrics": {name: metrics[name] for name in self.shown_metrics if name in metrics},
-            "classes": [
-                {
-                    "label": label,
-                    "rows": rows,
-                    "precision": hits / given if given else None,
-                    "recall": hits / rows if rows else None,
-                    "f1": metrics.get(f"f1_{label}"),
-                }
-                for label, rows, given, hits in zip(self.labels, *self._counts(table).tolist(), strict=True)
-            ],
+            "classes": self.scores_by_class(self._counts(table), metrics),
             "reliability": np.column_stack([bins.confidence, bins.accuracy, bins.rows]).tolist(),
             "risk": charts.at_each_percent(*risk_coverage(correct=correct, review_scores=predicted["review_score"])),
             "mistakes": [
@@ -357,10 +348,6 @@ class Labels(NamedClasses):
                 contents["reliability"], (0, 1), "Probability of a label", "Share in which it applies"
             ),
             "risk_coverage": charts.risk_chart(contents["risk"], "Rows with any error"),
-            "class-table": Listing(
-                "Scores by label",
-                ["Label", "Rows", "Precision", "Recall", "F1"],
-                [[each[name] for name in ("label", "rows", "precision", "recall", "f1")] for each in labels],
-            ),
+            "class-table": class_listing(labels, "label"),
             "mistakes": charts.mistakes_listing(contents["mistakes"], "Confidence"),
         }

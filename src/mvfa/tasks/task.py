@@ -232,6 +232,11 @@ class Task(ABC):
         """Whether the calibration changes the predictions, as thresholds do, and not only their confidence."""
         return self.main_metric in self.calibration_metrics
 
+    @property
+    def flattered_metrics(self) -> tuple[str, ...]:
+        """Those not to report for the rows that the calibration was fitted to. One that decides is set aside there."""
+        return () if self.calibration_decides else self.calibration_metrics
+
     def imagined_rows(self, table: pd.DataFrame) -> list[pd.DataFrame]:
         """Return changed copies of labelled rows, a few of which join each resample of a bootstrap."""
         return []

@@ -31,12 +31,12 @@ def with_unseen_classes(model: str, task: str | None, rows: Sequence[Utterance])
         task: The new model's, if it was named. A model of another task takes only the rows' classes.
     """
     source = read_config(model, {})
-    known = source.get("labels") or []
     if task not in (None, source.get("task")):
         return None
+    known = source.get("labels") or []
     labels = [row.label for row in rows if row.label is not None]
-    counts = Counter(str(name).casefold() for label in labels for name in names_in(label))
-    own = distinct_classes([name for label in labels for name in names_in(label)])
+    names = [name for label in labels for name in names_in(label)]
+    own, counts = distinct_classes(names), Counter(str(name).casefold() for name in names)
     matches = match_labels(own, known)
     if not own or len(matches) < len(own) or len(own) == len(known):
         return None

@@ -22,7 +22,6 @@ from mvfa.placement import single_device
 from mvfa.processes import ALONE, Processes
 from mvfa.reading import modalities_of
 from mvfa.run_files.record import RunRecord
-from mvfa.tasks import infer_task
 from mvfa.training.arguments import MVFATrainingArguments
 from mvfa.training.finetuning import inherited_settings, probe_settings
 from mvfa.training.run_data import Splits
@@ -165,8 +164,7 @@ def resolve(
 def _configure(
     settings: Settings, splits: Splits, source: AffectConfig | None, from_data: Callable[..., AffectConfig]
 ) -> AffectConfig:
-    task = infer_task(splits.task_rows, **splits.config)
-    inherited = inherited_settings(source, task, settings.config) if source else {}
+    inherited = inherited_settings(source, splits.task, settings.config) if source else {}
     if splits.plan.fits_probe:
         inherited |= probe_settings(source)
     backbone, revision = inherited.pop("backbone", None), inherited.pop("backbone_revision", None)

@@ -86,10 +86,11 @@ class Results:
         self.metrics |= _prefixed("cv", own)
         if self.test is not None and self.is_tested:
             self.metrics |= _prefixed("test", _interval(self.test))
-        if isinstance(trainer, ProbeTrainer):
-            self.metrics |= {"probe_kept": trainer.is_kept}
+        if not isinstance(trainer, ProbeTrainer):
+            return
+        self.metrics |= {"probe_kept": trainer.is_kept}
         # A model of another task had no answers of this kind, so it has no score from before.
-        if isinstance(trainer, ProbeTrainer) and run.source and type(run.source.get_task()) is type(trainer.model.task):
+        if run.source and type(run.source.get_task()) is type(trainer.model.task):
             self.metrics |= _prefixed("cv_before", _without_confidence(trainer.before))
             if self.test is not None and self.is_tested:
                 before = trainer.predict_as_before(self.test.examples)
@@ -189,9 +190,7 @@ def _validation_metrics(trainer: MVFATrainer) -> dict[str, float]:
 
 
 def _without_confidence(predictions: Predictions) -> dict[str, float]:
-    """Leave out what the calibration flatters. One that decides was set aside for these predictions."""
-    task = predictions.task
-    flattered = () if task.calibration_decides else task.calibration_metrics
+    flattered = predictions.task.flattered_metrics
     return {name: each for name, each in predictions.metrics().items() if name not in flattered}
 
 

@@ -21,7 +21,7 @@ from mvfa.reading import check_coverage, modalities_of, read_data
 from mvfa.run_files.record import RunRecord
 from mvfa.run_files.split_record import SplitRecord
 from mvfa.sequences import evenly_spaced
-from mvfa.tasks import TASK_SETTINGS, infer_task, reads_several_labels
+from mvfa.tasks import TASK_SETTINGS, Task, infer_task, reads_several_labels
 from mvfa.training.few_labels import Plan, already_learned, choose_plan
 from mvfa.training.finetuning import with_unseen_classes
 from mvfa.training.settings import Settings
@@ -40,7 +40,7 @@ class Splits:
 
     Attributes:
         rows: Under `train`, and under `validation` and `test` if there are such rows. Their media are features.
-        task_rows: The rows whose labels the task is made to cover.
+        task: The one that covers the labels of all rows but given test rows.
         record: The same rows as `splits.json` stores them.
         config: The config fields that follow from the whole data set, and not from its training rows alone.
         columns: The table's own name for each of ours, where the user gave one.
@@ -50,7 +50,7 @@ class Splits:
     """
 
     rows: dict[str, list[Utterance]]
-    task_rows: list[Utterance]
+    task: Task
     record: SplitRecord
     config: dict[str, Any]
     columns: dict[str, str]
@@ -148,7 +148,8 @@ class RunData:
         if key in self._splits:
             return self._splits[key]
         # A bad label should not wait for hours of extraction.
-        task_settings = self._task_settings(stated_task, division)
+        task = infer_task(_task_rows(self.data.rows, division), **stated_task)
+        task_settings = self._task_settings(task, stated_task, division)
         folds = None
         if plan.folds:
             folds, division = self._with_folds(settings, division, plan.folds)
@@ -164,7 +165,7 @@ class RunData:
         self._splits = {
             key: Splits(
                 rows=parts,
-                task_rows=_task_rows(self.data.rows, division),
+                task=task,
                 record=SplitRecord.of(self.data.rows, division, source, is_fine_tuned=bool(settings.run.model)),
                 config=task_settings | {"feature_recipe": recipe, "source_fingerprint": self._source_fingerprint},
                 columns={**(self._reading["stored_columns"] or {}), **(self._reading.get("columns") or {})},
@@ -187,9 +188,8 @@ class RunData:
         )
         return folds, replace(division, protocol=protocol)
 
-    def _task_settings(self, given: dict[str, Any], division: Partition) -> dict[str, Any]:
+    def _task_settings(self, task: Task, given: dict[str, Any], division: Partition) -> dict[str, Any]:
         """Check every label, and return what the task must take from more than the training rows."""
-        task = infer_task(_task_rows(self.data.rows, division), **given)
         task_settings = task.settings()
         if not division.protocol.folds:
             # A class that no training row has is still a mistake, most likely of typing.
